@@ -1,0 +1,17 @@
+"""The `slatepace` command. Each command imports what it needs when it runs, so that help is quick."""
+
+import typer
+
+from slatepace.cli.errors import reported_plainly
+
+app = typer.Typer(
+    help="Recommendation slates that meet changing quotas, on Kafka or over a log.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.callback()
+def main(context: typer.Context) -> None:
+    context.with_resource(reported_plainly())

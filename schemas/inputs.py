@@ -1,0 +1,125 @@
+"""The messages that a team sends."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from slatepace.schemas.fields import (
+    MAX_CANDIDATES,
+    MAX_K,
+    Amount,
+    EventType,
+    Id,
+    Labels,
+    Number,
+    ObjectiveName,
+    OptionalId,
+    Share,
+    Time,
+    as_text,
+)
+from slatepace.schemas.match import Match
+
+
+class Event(BaseModel):
+    """One thing that a user did. An empty or null `user_id` is a guest."""
+
+    event_id: OptionalId = None
+    user_id: OptionalId
+    item_id: OptionalId = None
+    type: EventType
+    timestamp: Time
+    dwell_ms: Amount | None = None
+    duration_ms: Amount | None = None
+    scroll_speed: Amount | None = None
+    rating: Number | None = None
+    quantity: Number | None = None
+    value: Number | None = None
+    request_id: OptionalId = None
+    position: Annotated[int, Field(ge=0, le=MAX_CANDIDATES)] | None = None
+    propensity: Share | None = None
+    group: OptionalId = None
+    weights: dict[ObjectiveName, Amount] | None = None
+
+    @model_validator(mode="after")
+    def _has_a_subject(self) -> Self:
+        if self.type != "preference":
+            if self.item_id is None:
+                raise ValueError("item_id: Field required")
+        elif self.weights is None or self.user_id is None:
+            raise ValueError("a preference event needs user_id and weights")
+        return self
+
+
+class Item(BaseModel):
+    """A catalogue entry. A team's own fields are kept, and rules can match them."""
+
+    model_config = ConfigDict(extra="allow")
+
+    item_id: Id
+    title: Annotated[str, BeforeValidator(as_text)] | None = None
+    categories: Labels = Field(default_factory=list)
+    tags: Labels = Field(default_factory=list)
+    author: OptionalId = None
+    published_at: Time | None = None
+    duration_ms: Amount | None = None
+    value: Number | None = None
+    available: bool | None = True
+    expires_at: Time | None = None
+    updated_at: Time | None = None
+
+
+class Candidate(BaseModel):
+    """An item that a request may draw on. A bare id is short for an unscored one."""
+
+    model_config = ConfigDict(ser_json_inf_nan="strings")
+
+    item_id: Id
+    score: float | None = None
+
+
+def _expand_bare_ids(given: Any) -> Any:
+    if not isinstance(given, list):
+        return given
+    return [{"item_id": entry} if isinstance(entry, str | int) else entry for entry in given]
+
+
+Ids = Annotated[list[Id], Field(max_length=MAX_CANDIDATES)]
+Candidates = Annotated[list[Candidate], Field(max_length=MAX_CANDIDATES), BeforeValidator(_expand_bare_ids)]
+
+
+class Request(BaseModel):
+    """Asks for one slate."""
+
+    request_id: Id
+    user_id: Id
+    timestamp: Time | None = None
+    k: int = Field(10, ge=1, le=MAX_K)
+    candidates: Candidates | None = None
+    exclude: Ids = Field(default_factory=list)
+    filter: Match | None = None
+    history: Ids | None = None
+    events: list[Event] = Field(default_factory=list, max_length=1000)
+    group: OptionalId = None
+    surface: OptionalId = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _lend_user_to_events(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or not isinstance(given.get("events"), list):
+            return given
+        user = {"user_id": given.get("user_id")}
+        return given | {"events": [user | e if isinstance(e, dict) else e for e in given["events"]]}
+
+    @model_validator(mode="after")
+    def _events_are_the_users_own(self) -> Self:
+        if any(event.user_id != self.user_id for event in self.events):
+            raise ValueError("events: each must have the request's user_id")
+        return self
+
+
+class Forget(BaseModel):
+    """Erases a user, and bars their events from before `timestamp`."""
+
+    user_id: Id
+    timestamp: Time | None = None

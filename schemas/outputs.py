@@ -1,0 +1,130 @@
+"""The messages that Slatepace sends."""
+
+import base64
+from typing import Literal, Self
+
+from pydantic import BaseModel, Field
+
+DEAD_LETTER_BYTES = 64_000
+EVERYONE = "*"
+
+
+class RankedItem(BaseModel):
+    item_id: str
+    position: int
+    score: float
+    propensity: float | None = None
+
+
+class QuotaOutcome(BaseModel):
+    """Counts for a slate quota, totals for a sum, and running shares for a traffic quota."""
+
+    name: str
+    target: float
+    achieved: float
+    met: bool
+    reason: str | None = None
+
+
+class FrontChoice(BaseModel):
+    version: int
+    point: int
+
+
+class Recommendation(BaseModel):
+    """The answer to one request."""
+
+    request_id: str
+    user_id: str
+    timestamp: float
+    items: list[RankedItem]
+    quotas: list[QuotaOutcome]
+    preference: dict[str, float]
+    front: FrontChoice | None
+    policy_version: str
+    model_version: str | None
+    group: str
+    surface: str
+    arm: str | None = None
+    objectives: dict[str, float] = Field(default_factory=dict)
+    removed: dict[str, int] = Field(default_factory=dict)
+    guardrails: list[str] = Field(default_factory=list)
+    degraded: Literal["stale"] | None = None
+
+
+class ConstraintStep(BaseModel):
+    name: str
+    contribution: float
+    cumulative: float
+    target: float
+    multiplier: float
+
+
+class Pacing(BaseModel):
+    """Why one item took one position."""
+
+    request_id: str
+    position: int
+    item_id: str
+    relevance: float
+    constraints: list[ConstraintStep]
+    relevance_rank: int
+    objective_bonus: float = 0.0
+    placed_by: list[str] = Field(default_factory=list)
+
+
+class FrontPoint(BaseModel):
+    """One reachable trade-off: `relevance` is the share kept, and `objectives` are mean slate values."""
+
+    objectives: dict[str, float]
+    relevance: float
+    prices: dict[str, float] | None = None
+    slate: list[str] | None = None
+
+
+class Front(BaseModel):
+    """A group's trade-offs under one policy. The first point of each encoding spends no relevance."""
+
+    group: str
+    variant: str
+    version: int
+    built_at: float
+    policy_version: str
+    model_version: str | None
+    points: list[FrontPoint]
+
+    @property
+    def key(self) -> str:
+        return self.group if self.variant == "default" else f"{self.group}|{self.variant}"
+
+
+class DeadLetter(BaseModel):
+    """A message or row that could not be used. `source` is a topic or file, `offset` an offset or line."""
+
+    source: str
+    partition: int | None = None
+    offset: int | None = None
+    reason: str
+    original: str
+    encoding: Literal["utf-8", "base64"] = "utf-8"
+    truncated: bool = False
+
+    @classmethod
+    def of(
+        cls, payload: bytes, reason: str, source: str, offset: int | None, partition: int | None = None
+    ) -> Self:
+        kept = payload[:DEAD_LETTER_BYTES]
+        text = kept.decode(errors="replace")
+        is_text = text.encode() == kept
+        return cls(
+            source=source,
+            partition=partition,
+            offset=offset,
+            reason=reason,
+            original=text if is_text else base64.b64encode(kept).decode(),
+            encoding="utf-8" if is_text else "base64",
+            truncated=len(kept) < len(payload),
+        )
+
+    def payload(self) -> bytes:
+        return self.original.encode() if self.encoding == "utf-8" else base64.b64decode(self.original)

@@ -1,0 +1,97 @@
+"""Trains SASRec for relevance only; quotas and objectives never reach it."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from slatepace.engine.arrays import Ints
+from slatepace.engine.models.learner import Learner
+from slatepace.engine.models.sasrec import SasrecScorer
+from slatepace.engine.models.settings import TrainSettings
+from slatepace.engine.models.validation import Validation
+from slatepace.engine.models.weights import Weights, random_weights
+from slatepace.schemas.errors import InputError
+
+__all__ = ["TrainSettings", "train_sasrec"]
+
+# An epoch that gains less than this share of the best NDCG so far uses up patience.
+LEAST_GAIN = 0.003
+
+
+def train_sasrec(
+    histories: Sequence[Ints],
+    items: Sequence[str],
+    settings: TrainSettings,
+    on_epoch: Callable[[int, float], None] | None = None,
+    warm_start: SasrecScorer | None = None,
+) -> SasrecScorer:
+    """Trains until held-out NDCG stalls, then takes the best epoch's weights once through every event.
+
+    `on_epoch` gets each epoch's number, from 1, and its NDCG. A `warm_start` has already seen what would
+    be held out, so it trains on everything for `warm_epochs`, and the NDCG it reports is of trained events.
+    """
+    histories = [np.asarray(history) for history in histories if len(history)]
+    if all(len(history) < 2 for history in histories):
+        raise InputError("training needs a user with at least two positive events")
+    if len(set(items)) < len(items):
+        raise InputError("the vocabulary names an item twice")
+    events = np.concatenate(histories)
+    if events.min() < 0 or events.max() >= len(items):
+        raise InputError(f"a history holds an index outside the vocabulary of {len(items)} items")
+
+    rng = np.random.default_rng([settings.seed, len(events)])
+    validation = Validation(histories, len(items), settings.max_history, rng)
+    report = on_epoch or (lambda epoch, ndcg: None)
+    if warm_start is None:
+        weights = _first_weights(validation.remaining, len(items), settings)
+        weights = _best_weights(Learner(weights, settings, rng), validation, settings, report)
+        learner = Learner(weights, settings, rng)
+        learner.run_epoch(histories)
+    else:
+        weights = _first_weights(histories, len(items), settings)
+        _inherit(weights, items, settings, warm_start)
+        learner = Learner(weights, settings, rng)
+        for epoch in range(1, min(settings.epochs, settings.warm_epochs) + 1):
+            learner.run_epoch(histories)
+            report(epoch, validation.ndcg(learner.averaged))
+    return SasrecScorer(list(items), learner.averaged.weights(), settings)
+
+
+def _first_weights(histories: Sequence[Ints], item_count: int, settings: TrainSettings) -> Weights:
+    """Random weights that already rank by popularity, which saves the first epochs."""
+    weights = random_weights(item_count, settings)
+    weights.item_biases[:] = np.log1p(np.bincount(np.concatenate(histories), minlength=item_count))
+    return weights
+
+
+def _inherit(weights: Weights, items: Sequence[str], settings: TrainSettings, earlier: SasrecScorer) -> None:
+    for key in ("width", "blocks", "heads"):
+        if (theirs := getattr(earlier.settings, key)) != (ours := getattr(settings, key)):
+            raise InputError(f"the model to continue from has {key} {theirs}, not {ours}")
+    places = {item: place for place, item in enumerate(earlier.items)}
+    old = np.array([places.get(item, -1) for item in items])
+    known = np.flatnonzero(old >= 0)
+    weights.embeddings[known] = earlier.weights.embeddings[old[known]]
+    weights.embeddings[-1] = earlier.weights.embeddings[-1]
+    weights.item_biases[known] = earlier.weights.item_biases[old[known]]
+    for name in ("matrices", "biases", "gain"):
+        getattr(weights, name)[:] = getattr(earlier.weights, name)
+
+
+def _best_weights(
+    learner: Learner, validation: Validation, settings: TrainSettings, report: Callable[[int, float], None]
+) -> Weights:
+    best_ndcg, last_gain = 0.0, 0
+    for epoch in range(1, settings.epochs + 1):
+        learner.run_epoch(validation.remaining)
+        if not all(parameter.isfinite().all() for parameter in learner.averaged.parameters()):
+            raise InputError(f"training diverged in epoch {epoch}; lower learning_rate")
+        ndcg = validation.ndcg(learner.averaged)
+        report(epoch, ndcg)
+        if ndcg > best_ndcg * (1 + LEAST_GAIN):
+            last_gain = epoch
+        if ndcg >= best_ndcg:
+            best_ndcg, best = ndcg, learner.averaged.weights()
+        if epoch - last_gain >= settings.patience:
+            break
+    return best

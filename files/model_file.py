@@ -1,0 +1,74 @@
+"""A SASRec on disk: one safetensors file, which holds no code."""
+
+import os
+import secrets
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from pydantic import BaseModel, Field, ValidationError
+
+from slatepace.engine.models.sasrec import SasrecScorer
+from slatepace.engine.models.scorer import Model
+from slatepace.engine.models.settings import TrainSettings
+from slatepace.engine.models.weights import Weights
+from slatepace.schemas.errors import InputError, describe
+from slatepace.schemas.model_card import ModelCard
+
+FORMAT_KEY, FORMAT = "slatepace_format", 1
+
+
+class Description(BaseModel):
+    """Stored as a tensor of JSON bytes, since a safetensors header is too small for a large vocabulary."""
+
+    version: str
+    settings: TrainSettings
+    card: ModelCard
+    items: list[str] = Field(min_length=1)
+
+
+def save_model(path: str | Path, model: Model) -> None:
+    """Replaces the file in one step, so that a worker which watches it never reads half a model."""
+    path, scorer = Path(path), model.scorer
+    if not isinstance(scorer, SasrecScorer):
+        raise InputError(f"only a SASRec can be saved as a model file, not a {type(scorer).__name__}")
+    description = Description(
+        version=scorer.version, settings=scorer.settings, card=model.card, items=list(scorer.items)
+    )
+    described = {"description": np.frombuffer(description.model_dump_json().encode(), np.uint8)}
+    content = safetensors.numpy.save(scorer.weights._asdict() | described, {FORMAT_KEY: str(FORMAT)})
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read_model(path: Path, device: str) -> Model:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            found = (file.metadata() or {}).get(FORMAT_KEY)
+            if found is None:
+                raise InputError("not a Slatepace model; make one with `slatepace train`")
+            if found != str(FORMAT):
+                raise InputError(f"model format {found} needs a newer Slatepace; this one reads {FORMAT}")
+            description = Description.model_validate_json(file.get_tensor("description").tobytes())
+            weights = Weights(*map(file.get_tensor, Weights._fields))
+        scorer = SasrecScorer(description.items, weights, description.settings, device)
+    except (safetensors.SafetensorError, TypeError) as error:
+        raise InputError(f"{path}: corrupt, or not a safetensors file ({error})") from None
+    except ValidationError as error:
+        raise InputError(f"{path}: corrupt description ({describe(error)})") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    if scorer.version != description.version:
+        raise InputError(
+            f"{path}: corrupt; its content hashes to {scorer.version}, not {description.version}"
+        )
+    return Model(scorer, description.card)

@@ -1,0 +1,122 @@
+"""The settings that say how a team's rows become messages."""
+
+import codecs
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from slatepace.files.text import read_toml, validated
+from slatepace.schemas.errors import InputError
+from slatepace.schemas.fields import Duration, as_labels
+from slatepace.schemas.inputs import Event, Item, Request
+from slatepace.schemas.match import Condition
+from slatepace.schemas.rules import Section
+
+FIELDS = {*Event.model_fields, *Item.model_fields, *Request.model_fields}
+
+
+class RowCondition(Condition):
+    pattern: re.Pattern[str] | None = None
+
+
+Where = dict[str, RowCondition]
+
+
+class Format(Section):
+    """How cells are spelled. What is left unset is read from the file."""
+
+    encoding: str | None = None
+    delimiter: str | None = Field(None, min_length=1, max_length=1)
+    decimal: Literal[".", ","] | None = None
+    dates: Literal["day-first", "month-first", "year-first"] | None = None
+    time_format: str | None = None
+    timezone: ZoneInfo = ZoneInfo("UTC")
+    list_separator: str = Field("|", min_length=1)
+    nulls: list[str] = Field(["NULL", "null", "NaN", "nan", "None", "NA", "N/A", "n/a", "#N/A", "\\N"])
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_known(cls, encoding: str | None) -> str | None:
+        try:
+            return encoding and codecs.lookup(encoding).name
+        except LookupError as error:
+            raise ValueError(str(error)) from None
+
+
+class Case(Section):
+    """Sets event fields in the rows that match. The first case that matches wins."""
+
+    where: Where = Field(default_factory=dict)
+    set: dict[str, Any]
+
+
+class Rule(Section):
+    """Makes a message from each matching row, in the files that have the columns it names."""
+
+    where: Where = Field(default_factory=dict)
+    columns: dict[str, str] = Field(default_factory=dict)
+    set: dict[str, Any] = Field(default_factory=dict)
+
+
+class EventRule(Rule):
+    """The fields in `each` hold parallel lists, which give one event for each entry."""
+
+    each: list[str] = Field(default_factory=list)
+    positions: bool = False
+    delay: Duration = 0.0
+
+
+class Mapping(Section):
+    columns: dict[str, Annotated[list[str], BeforeValidator(as_labels)]] = Field(default_factory=dict)
+    set: dict[str, Any] = Field(default_factory=dict)
+    where: Where = Field(default_factory=dict)
+    values: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    units: dict[Literal["dwell_ms", "duration_ms"], Literal["ms", "s", "m", "h"]] = Field(
+        default_factory=dict
+    )
+    format: Format = Field(default_factory=Format)
+    case: list[Case] = Field(default_factory=list)
+    events: list[EventRule] = Field(default_factory=list)
+    requests: list[Rule] = Field(default_factory=list)
+    items: list[Rule] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _fields_exist(self) -> Self:
+        for place, named, known in (
+            ("set", self.set, FIELDS),
+            ("values", self.values, FIELDS),
+            *(("case", case.set, Event.model_fields) for case in self.case),
+            *(("events", [*r.columns, *r.set, *r.each], Event.model_fields) for r in self.events),
+            *(("requests", [*r.columns, *r.set], Request.model_fields) for r in self.requests),
+        ):
+            if unknown := [field for field in named if field not in known]:
+                raise ValueError(
+                    f"{place}: no field {unknown[0]!r}; the fields are {', '.join(sorted(known))}"
+                )
+        return self
+
+
+def load_mapping(
+    path: Path | None, columns: Sequence[str] | None = (), sets: Sequence[str] | None = ()
+) -> Mapping:
+    """Lays the flags `--column ours=theirs` and `--set field=value` over a mapping file."""
+    mapping = Mapping() if path is None else read_toml(path, Mapping)
+    sources = dict(mapping.columns)
+    for field, column in reversed(_pairs("--column", "ours=theirs", columns)):
+        sources[field] = [column, *sources.get(field, [])]
+    flagged = dict(_pairs("--column", "ours=theirs", columns))
+    constants = {field: value for field, value in mapping.set.items() if field not in flagged}
+    constants |= dict(_pairs("--set", "field=value", sets))
+    return validated(dict(mapping) | {"columns": sources, "set": constants}, Mapping, "the flags")
+
+
+def _pairs(flag: str, shape: str, given: Sequence[str] | None) -> list[tuple[str, str]]:
+    parts = [text.partition("=") for text in given or ()]
+    for field, sign, value in parts:
+        if not field or not sign:
+            raise InputError(f"{flag} {field}{sign}{value}: should be written {flag} {shape}")
+    return [(field.strip(), value.strip()) for field, _, value in parts]

@@ -1,0 +1,18 @@
+"""Policy files."""
+
+from pathlib import Path
+
+import tomli_w
+
+from slatepace.files.text import read_toml
+from slatepace.schemas.policy import Policy
+
+
+def read_policy(path: Path | None) -> Policy:
+    return Policy() if path is None else read_toml(path, Policy)
+
+
+def write_policy(path: Path, policy: Policy) -> None:
+    """Writes only the keys that differ from their defaults."""
+    keys = policy.model_dump(mode="json", exclude_defaults=True, exclude_none=True)
+    path.write_text(tomli_w.dumps(keys), encoding="utf-8")

@@ -1,13 +1,14 @@
 """Gradient steps on next-item cross-entropy."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
+from torch.optim.adam import adam
 
-from slatepace.engine.arrays import Ints
+from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.models.network import SasrecNetwork, checked_device
 from slatepace.engine.models.settings import TrainSettings
 from slatepace.engine.models.weights import Weights
@@ -17,9 +18,16 @@ from slatepace.engine.models.windows import NO_TARGET, packed_windows
 LEAST_STEPS_PER_EPOCH = 16
 AVERAGINGS_PER_EPOCH = 16
 AVERAGING_RATE = 0.08
-# Above this many items, touching every embedding at every step costs more than the step.
-SPARSE_ABOVE = 30_000
-BETAS = (0.9, 0.98)
+# Smaller shares would be denormal numbers, which are very slow to multiply.
+LEAST_LOGIT = -30.0
+ADAM: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.98,
+    "eps": 1e-6,
+    "weight_decay": 0.0,
+    "amsgrad": False,
+    "maximize": False,
+}
 
 
 class Learner:
@@ -30,13 +38,12 @@ class Learner:
         self._generator = torch.Generator(self._device).manual_seed(int(rng.integers(2**63)))
         self._network = SasrecNetwork(weights, settings.heads).to(self._device)
         self.averaged = SasrecNetwork(weights, settings.heads).to(self._device).requires_grad_(False)
-        self._averagings = 0
-        self._sparse = self._network.opening > SPARSE_ABOVE
-        dense = list(self._network.parameters())
-        self._optimisers: list[torch.optim.Optimizer] = []
-        if self._sparse:
-            self._optimisers.append(torch.optim.SparseAdam([dense.pop(0)], settings.learning_rate, BETAS))
-        self._optimisers.append(torch.optim.Adam(dense, settings.learning_rate, BETAS, fused=True))
+        self.steps = self._averagings = 0
+        # For each parameter: itself, and Adam's two moments and step count.
+        self._adam = [
+            (weight, torch.zeros_like(weight), torch.zeros_like(weight), weight.new_zeros(()))
+            for weight in self._network.parameters()
+        ]
 
     def run_epoch(self, histories: Sequence[Ints]) -> None:
         settings, item_count = self._settings, self._network.opening
@@ -45,14 +52,14 @@ class Learner:
         # Drawing by the root of popularity meets the likely rivals often and still reaches every item.
         chances = np.sqrt(np.bincount(targets[targets != NO_TARGET], minlength=item_count) + 1)
         chances /= chances.sum()
-        draws = self._rng.choice(item_count, (steps, min(settings.negatives, item_count)), p=chances)
-        log_expected = self._tensor(np.log(chances * settings.negatives).astype(np.float32))
+        draws = self._rng.choice(item_count, (steps, settings.negatives), p=chances)
         for step in range(steps):
-            batch = self._tensor(tokens[step::steps]), self._tensor(targets[step::steps])
-            self._loss(*batch, self._tensor(draws[step]), log_expected).backward()
-            for optimiser in self._optimisers:
-                optimiser.step()
-                optimiser.zero_grad()
+            if item_count <= settings.negatives:
+                rivals, stands_for = np.arange(item_count), np.ones(item_count)
+            else:
+                rivals, times = np.unique(draws[step], return_counts=True)
+                stands_for = times / (chances[rivals] * settings.negatives)
+            self._step(tokens[step::steps], targets[step::steps].ravel(), rivals, np.log(stands_for))
             if (steps - 1 - step) % max(1, steps // AVERAGINGS_PER_EPOCH) == 0:
                 self._average()
 
@@ -67,29 +74,63 @@ class Learner:
         kept = noise[: states.numel()].view(states.shape).float().ge_(dropped)
         return states * kept.mul_(256 / (256 - dropped))
 
-    def _loss(self, tokens: Tensor, targets: Tensor, negatives: Tensor, log_expected: Tensor) -> Tensor:
-        network, targets = self._network, targets.flatten()
-        counted, targets = targets != NO_TARGET, targets.clamp(min=0)
-        wanted = (tokens.flatten(), targets, negatives)
-        embedded, right, wrong = functional.embedding(
-            torch.cat(wanted), network.embeddings, sparse=self._sparse
-        ).split([len(part) for part in wanted])
+    def _step(self, tokens: Ints, targets: Ints, rivals: Ints, log_weights: Floats) -> None:
+        """Each target competes with the sorted `rivals`, weighted to stand for all items (logQ)."""
+        network, counted = self._network, np.flatnonzero(targets != NO_TARGET)
+        targets = targets[counted]
+        # Only the embeddings in use are differentiated and updated, so a step's cost ignores the rest.
+        used, places = map(
+            self._tensor, np.unique(np.r_[tokens.ravel(), targets, rivals], return_inverse=True)
+        )
+        table = network.embeddings.detach().index_select(0, used).requires_grad_()
+        embedded, right, wrong = table.index_select(0, places).split([tokens.size, len(targets), len(rivals)])
+        right_biases, wrong_biases = network.item_biases.index_select(
+            0, self._tensor(np.r_[targets, rivals])
+        ).split([len(targets), len(rivals)])
         states = network.encode(
-            embedded.view(*tokens.shape, -1), network.attention_bias(tokens), dropout=self._dropout
-        ).flatten(0, 1)
-        if network.opening <= self._settings.negatives:
-            losses = functional.cross_entropy(network.logits(states), targets, reduction="none")
-        else:
-            # Less the log of how often each is drawn, the negatives estimate the full softmax's sum.
-            biases = network.item_biases.index_select(0, negatives) - log_expected[negatives]
-            rivals = torch.addmm(biases, states, wrong.T)
-            own = (states * right).sum(1) + network.item_biases.index_select(0, targets)
-            # This is logsumexp, through the one fused kernel that torch has for it.
-            first = torch.zeros_like(targets)
-            log_sum = functional.cross_entropy(rivals, first, reduction="none")
-            log_sum = log_sum + states @ wrong[0] + biases[0]
-            losses = functional.softplus(log_sum - own)
-        return (losses * counted).mean()
+            embedded.view(*tokens.shape, -1),
+            network.attention_bias(self._tensor(tokens)),
+            dropout=self._dropout,
+        )
+        states = states.flatten(0, 1).index_select(0, self._tensor(counted))
+        own = (states * right).sum(1) + right_biases
+        others = torch.addmm(wrong_biases + self._tensor(log_weights).float(), states, wrong.T)
+
+        with torch.no_grad():
+            columns = np.searchsorted(rivals, targets).clip(max=len(rivals) - 1)
+            drawn = np.flatnonzero(rivals[columns] == targets)
+            others[self._tensor(drawn), self._tensor(columns[drawn])] = -torch.inf
+            # Cross-entropy's gradient is the softmax less the truth; working in place saves copies.
+            top = torch.maximum(others.amax(1), own)
+            shares = others.detach().sub_(top[:, None]).clamp_(min=LEAST_LOGIT).exp_()
+            missed = shares.sum(1)
+            total = missed + (own - top).exp()
+            shares /= total[:, None]
+        torch.autograd.backward([others, own], [shares, -missed / total])
+        self._update(used, table)
+        self.steps += 1
+
+    @torch.no_grad()
+    def _update(self, used: Tensor, table: Tensor) -> None:
+        (embeddings, *moments, count), *dense = self._adam
+        rows = (table, *(moment.index_select(0, used) for moment in moments))
+        weights, means, squares, counts = map(list, zip((*rows, count), *dense, strict=True))
+        gradients = [weight.grad for weight in weights]
+        # The function, since torch's optimiser classes spend seconds importing its compiler.
+        adam(
+            weights,
+            gradients,
+            means,
+            squares,
+            [],
+            counts,
+            fused=True,
+            lr=self._settings.learning_rate,
+            **ADAM,
+        )
+        for whole, part in zip((embeddings, *moments), rows, strict=True):
+            whole.index_copy_(0, used, part)
+        self._network.zero_grad()
 
     @torch.no_grad()
     def _average(self) -> None:

@@ -16,6 +16,8 @@ __all__ = ["TrainSettings", "train_sasrec"]
 
 # An epoch that gains less than this share of the best NDCG so far uses up patience.
 LEAST_GAIN = 0.003
+# On a small log NDCG stays at popularity's for some epochs before it climbs.
+LEAST_STEPS = 128
 
 
 def train_sasrec(
@@ -92,6 +94,6 @@ def _best_weights(
             last_gain = epoch
         if ndcg >= best_ndcg:
             best_ndcg, best = ndcg, learner.averaged.weights()
-        if epoch - last_gain >= settings.patience:
+        if epoch - last_gain >= settings.patience and learner.steps >= LEAST_STEPS:
             break
     return best

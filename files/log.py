@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from heapq import merge
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Self
 
 from slatepace.files.mapping import Mapping
 from slatepace.files.messages import MODELS, Source, check_columns
-from slatepace.files.spool import EVENT, ITEM, REQUEST, Spool
+from slatepace.files.spool import EVENT, REQUEST, Spool
 from slatepace.schemas.errors import InputError
 from slatepace.schemas.inputs import Event, Item, Request
 from slatepace.schemas.outputs import DeadLetter
@@ -19,22 +20,18 @@ class Log:
     """Can be read any number of times. `item_versions` are in the order to apply; `items` are the latest."""
 
     def __init__(
-        self,
-        messages: Iterable[Event | Request | Item],
-        items: Iterable[Item],
-        sources: Sequence[Source] = (),
+        self, spool: Spool, catalogue: Iterable[Item], dead_letters: Iterable[DeadLetter] = ()
     ) -> None:
-        """An item among `messages` changes only the fields that it sets."""
-        rows = sorted(items, key=_updated_at)
-        self._spool = Spool()
-        self._spool.extend(messages)
-        self.item_versions = list(_versions(rows, self._spool.read(ITEM)))
+        self._spool = spool
+        self.item_versions = list(_versions(sorted(catalogue, key=_updated_at), spool.item_changes()))
         self.items = list({item.item_id: item for item in self.item_versions}.values())
-        self.dead_letters = [letter for source in sources for letter in source.dead_letters]
+        self.dead_letters = list(dead_letters)
 
     @classmethod
     def of(cls, messages: Iterable[Event | Request], items: Iterable[Item] = ()) -> Self:
-        return cls(messages, items)
+        spool = Spool()
+        spool.add_messages(messages)
+        return cls(spool, items)
 
     def messages(self) -> Iterator[Event | Request]:
         """Events come first on a tie, and requests without a time come last."""
@@ -47,24 +44,31 @@ class Log:
         return self._spool.read(REQUEST)
 
 
-def _updated_at(item: Item | dict[str, Any]) -> float:
-    time = item.get("updated_at") if isinstance(item, dict) else item.updated_at
-    return -math.inf if time is None else time
+def _updated_at(item: Item) -> float:
+    return -math.inf if item.updated_at is None else item.updated_at
 
 
-def _versions(rows: list[Item], changes: Iterator[dict[str, Any]]) -> Iterator[Item]:
-    latest: dict[str, dict[str, Any]] = {}
-    entries: Iterable[Item | dict[str, Any]] = merge(rows, changes, key=_updated_at)
-    for entry in entries:
-        if isinstance(entry, Item):
-            latest[entry.item_id] = entry.model_dump(exclude_unset=True)
+def _versions(catalogue: list[Item], changes: Iterator[tuple[float, dict[str, Any]]]) -> Iterator[Item]:
+    """An event row changes only the fields that it fills in."""
+    latest: dict[str, Item] = {}
+    known: dict[str, dict[str, Any]] = {}
+    entries: Iterable[tuple[float, Item | dict[str, Any]]]
+    entries = merge(((_updated_at(item), item) for item in catalogue), changes, key=itemgetter(0))
+    for time, entry in entries:
+        if not isinstance(entry, dict):
+            latest[entry.item_id] = entry
+            known.pop(entry.item_id, None)
             yield entry
             continue
-        known = latest.setdefault(entry["item_id"], {})
-        known["updated_at"] = entry.get("updated_at")
-        if not entry.items() <= known.items():
-            known |= entry
-            yield Item.model_validate(known)
+        name = entry["item_id"]
+        if name not in known:
+            known[name] = dict(latest.get(name, ()))
+        if entry.items() <= known[name].items():
+            continue
+        known[name] |= entry
+        before = latest.get(name) or Item(item_id=name)
+        latest[name] = before.model_copy(update=entry | {"updated_at": time})
+        yield latest[name]
 
 
 def open_log(
@@ -90,12 +94,14 @@ def open_log(
 
 
 def _log_of(sources: Sequence[Source]) -> Log:
-    catalogues = [source for source in sources if source.readers[0].model is Item and not source.is_drawn]
-    return Log(
-        (message for source in sources if source not in catalogues for message in source),
-        (item for source in catalogues for item in source if isinstance(item, Item)),
-        sources,
-    )
+    spool, catalogue = Spool(), list[Item]()
+    for file, source in enumerate(sources):
+        for model, frame in source:
+            if model is Item and source.is_catalogue:
+                catalogue += map(Item.model_validate, frame.rows())
+            else:
+                spool.add_frame(model, frame, file)
+    return Log(spool, catalogue, (letter for source in sources for letter in source.dead_letters))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """The settings that say how a team's rows become messages."""
 
-import codecs
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,6 +17,9 @@ from slatepace.schemas.rules import Section
 
 FIELDS = {*Event.model_fields, *Item.model_fields, *Request.model_fields}
 
+TimeField = Literal["timestamp", "published_at", "expires_at", "updated_at"]
+Names = Annotated[list[str], Field(min_length=1), BeforeValidator(as_labels)]
+
 
 class RowCondition(Condition):
     pattern: re.Pattern[str] | None = None
@@ -33,7 +35,7 @@ class Format(Section):
     delimiter: str | None = Field(None, min_length=1, max_length=1)
     decimal: Literal[".", ","] | None = None
     dates: Literal["day-first", "month-first", "year-first"] | None = None
-    time_format: str | None = None
+    times: dict[TimeField, str] = Field(default_factory=dict)
     timezone: ZoneInfo = ZoneInfo("UTC")
     list_separator: str = Field("|", min_length=1)
     nulls: list[str] = Field(["NULL", "null", "NaN", "nan", "None", "NA", "N/A", "n/a", "#N/A", "\\N"])
@@ -42,9 +44,10 @@ class Format(Section):
     @classmethod
     def _is_known(cls, encoding: str | None) -> str | None:
         try:
-            return encoding and codecs.lookup(encoding).name
+            "".encode(encoding or "utf-8")
         except LookupError as error:
             raise ValueError(str(error)) from None
+        return encoding
 
 
 class Case(Section):
@@ -69,9 +72,17 @@ class EventRule(Rule):
     positions: bool = False
     delay: Duration = 0.0
 
+    @model_validator(mode="after")
+    def _lists_are_columns(self) -> Self:
+        if self.positions and not self.each:
+            raise ValueError("positions needs each")
+        if fixed := self.set.keys() & self.each:
+            raise ValueError(f"{min(fixed)} cannot be in both set and each")
+        return self
+
 
 class Mapping(Section):
-    columns: dict[str, Annotated[list[str], BeforeValidator(as_labels)]] = Field(default_factory=dict)
+    columns: dict[str, Names] = Field(default_factory=dict)
     set: dict[str, Any] = Field(default_factory=dict)
     where: Where = Field(default_factory=dict)
     values: dict[str, dict[str, Any]] = Field(default_factory=dict)
@@ -105,13 +116,14 @@ def load_mapping(
 ) -> Mapping:
     """Lays the flags `--column ours=theirs` and `--set field=value` over a mapping file."""
     mapping = Mapping() if path is None else read_toml(path, Mapping)
-    sources = dict(mapping.columns)
-    for field, column in reversed(_pairs("--column", "ours=theirs", columns)):
-        sources[field] = [column, *sources.get(field, [])]
-    flagged = dict(_pairs("--column", "ours=theirs", columns))
+    flagged: dict[str, list[str]] = {}
+    for field, column in _pairs("--column", "ours=theirs", columns):
+        flagged.setdefault(field, []).append(column)
     constants = {field: value for field, value in mapping.set.items() if field not in flagged}
     constants |= dict(_pairs("--set", "field=value", sets))
-    return validated(dict(mapping) | {"columns": sources, "set": constants}, Mapping, "the flags")
+    return validated(
+        dict(mapping) | {"columns": mapping.columns | flagged, "set": constants}, Mapping, "the flags"
+    )
 
 
 def _pairs(flag: str, shape: str, given: Sequence[str] | None) -> list[tuple[str, str]]:

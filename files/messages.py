@@ -1,17 +1,22 @@
 """Validated messages from a file, and a dead letter for each line that gives none."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from difflib import get_close_matches
+from functools import cache
+from itertools import islice
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
-from slatepace.files.mapping import FIELDS, Mapping, Rule
-from slatepace.files.rows import ROW_ID, MissingColumn, Model, RowReader
-from slatepace.files.tables import Table, as_bytes, open_table
+from slatepace.files.mapping import FIELDS, EventRule, Mapping, Rule
+from slatepace.files.rows import Frame, MissingColumn, Model, RowReader
+from slatepace.files.tables import Line, as_bytes, open_table
 from slatepace.schemas.errors import InputError, describe
 from slatepace.schemas.inputs import Event, Item, Request
 from slatepace.schemas.outputs import DeadLetter
+
+BATCH_LINES = 512
 
 Topic = Literal["events", "items", "requests"]
 MODELS: dict[Topic, Model] = {"events": Event, "items": Item, "requests": Request}
@@ -26,56 +31,88 @@ class Source:
         names += [name for rule in rules for name in (*rule.columns.values(), *rule.where)]
         self.table = open_table(path, mapping.format, {*FIELDS, *mapping.where, *names})
         self.dead_letters: list[DeadLetter] = []
-        self.readers, faults = _readers(self.table, mapping, topics[0])
-        self.is_drawn = bool(self.readers)
+        self.readers: list[RowReader] = []
+        self.skipped: list[tuple[Rule, MissingColumn]] = []
+        self._apply(mapping, topics[0])
+        self.is_catalogue = topics[0] == "items" and not self.readers
         if not self.readers:
-            try:
-                self.readers = [
-                    RowReader(self.table, mapping, MODELS[topics[0]], Rule(), topics[0] == "items")
-                ]
-            except MissingColumn as fault:
-                raise [*faults, fault][0] from None
+            if topics[0] == "events" and self.skipped:
+                raise self.skipped[0][1]
+            self.readers = [RowReader(self.table, mapping, MODELS[topics[0]], Rule(), self.is_catalogue)]
+        if self.readers[0].model is not Event:
+            self.skipped.clear()
         for topic in topics[1:]:
-            self.readers += _readers(self.table, mapping, topic)[0]
+            self._apply(mapping, topic)
 
-    def __iter__(self) -> Iterator[Event | Item | Request]:
-        """A row counts whole or not at all, so a mended dead letter can be sent again."""
-        steps = [
-            (reader.read, reader.model.__pydantic_validator__.validate_python) for reader in self.readers
-        ]
-        numbers_rows = any(ROW_ID in reader.sources.values() for reader in self.readers)
-        path, rows, used = self.table.path, 0, False
-        self.dead_letters.clear()
-        for number, row, original in self.table:
-            rows += 1
+    def _apply(self, mapping: Mapping, topic: Topic) -> None:
+        for rule in getattr(mapping, topic):
             try:
-                if isinstance(row, str):
-                    raise ValueError(row)
-                if numbers_rows:
-                    row = row | {ROW_ID: f"{path.name}:{number}"}
-                messages = [validate(fields) for read, validate in steps for fields in read(row)]
-            except InputError:
-                raise
-            except ValueError as error:
-                cause = describe(error) if isinstance(error, ValidationError) else str(error)
-                self.dead_letters.append(DeadLetter.of(as_bytes(original), cause, str(path), number))
-            else:
-                used = used or bool(messages)
-                yield from messages
-        if not used:
+                self.readers.append(RowReader(self.table, mapping, MODELS[topic], rule))
+            except MissingColumn as fault:
+                self.skipped.append((rule, fault))
+
+    def __iter__(self) -> Iterator[tuple[Model, Frame]]:
+        """Reads the file, which can be done once."""
+        lines, has_rows, has_messages = iter(self.table), False, False
+        while batch := list(islice(lines, BATCH_LINES)):
+            has_rows = True
+            for model, frame in self._frames(batch):
+                if frame.lines:
+                    has_messages = True
+                    yield model, frame
+        if not has_messages:
             causes = [f"line {letter.offset}: {letter.reason}" for letter in self.dead_letters[:1]]
-            causes.append("the mapping's filters drop every row" if rows else "it has only a header")
-            raise InputError(f"{path}: no usable line; {causes[0]}")
+            causes.append("the mapping's filters drop every row" if has_rows else "it has only a header")
+            raise InputError(f"{self.table.path}: no usable line; {causes[0]}")
 
-
-def _readers(table: Table, mapping: Mapping, topic: Topic) -> tuple[list[RowReader], list[MissingColumn]]:
-    readers, faults = [], []
-    for rule in getattr(mapping, topic):
+    def _frames(self, lines: list[Line]) -> list[tuple[Model, Frame]]:
+        """Halves a batch until each bad line stands alone. A line counts whole or not at all."""
         try:
-            readers.append(RowReader(table, mapping, MODELS[topic], rule))
-        except MissingColumn as fault:
-            faults.append(fault)
-    return readers, faults
+            if unreadable := [cells for _, cells, _ in lines if type(cells) is str]:
+                raise ValueError(unreadable[0])
+            return [(r.model, _validated(r.model, r.read(lines), len(lines) == 1)) for r in self.readers]
+        except InputError:
+            raise
+        except ValueError as error:
+            if half := len(lines) // 2:
+                return self._frames(lines[:half]) + self._frames(lines[half:])
+            [(number, _, original)] = lines
+            cause = describe(error) if isinstance(error, ValidationError) else str(error)
+            self.dead_letters.append(DeadLetter.of(as_bytes(original), cause, str(self.table.path), number))
+            return []
+
+
+def _validated(model: Model, frame: Frame, explain: bool) -> Frame:
+    """Events and items are checked a column at a time, by their fields' own types; it is much quicker."""
+    fields = frame.fields
+    spans_fields = model is Request or (
+        model is Event and (None in fields.get("item_id", [None]) or "preference" in fields["type"])
+    )
+    if spans_fields or explain:
+        for row in frame.rows():
+            model.model_validate(row)
+    if model is Request:
+        return frame
+    return Frame(frame.lines, {field: _checked(model, field, values) for field, values in fields.items()})
+
+
+def _checked(model: Model, field: str, values: list[Any]) -> list[Any]:
+    if field not in model.model_fields:
+        return values
+    validate = _validator(model, field)
+    if set(map(type, values)) <= {str, type(None)} and validate(distinct := list(set(values))) == distinct:
+        return values
+    checked = validate(values)
+    return (
+        [None if v is None else c for v, c in zip(values, checked, strict=True)] if model is Item else checked
+    )
+
+
+@cache
+def _validator(model: Model, field: str) -> Callable[[list[Any]], list[Any]]:
+    info = model.model_fields[field]
+    kind: Any = Annotated[info.annotation, None, *info.metadata]
+    return TypeAdapter(list[kind]).validate_python
 
 
 def check_columns(sources: Sequence[Source], mapping: Mapping) -> None:
@@ -87,6 +124,14 @@ def check_columns(sources: Sequence[Source], mapping: Mapping) -> None:
         tables = [reader.table for reader in readers if reader.model in owners]
         if field not in found and tables and not any(table.find(name) for table in tables for name in names):
             raise MissingColumn(tables[0], names[0], field)
+    for source in sources:
+        # A mapping whose event rules all fit this file describes no other kind of file.
+        is_only_kind = not any(isinstance(rule, EventRule) for rule, _ in source.skipped)
+        for rule, fault in source.skipped:
+            named = (*rule.columns.values(), *rule.where)
+            is_near = all(get_close_matches(name, source.table.columns, cutoff=0.8) for name in named)
+            if (is_only_kind or is_near) and not any(reader.rule is rule for reader in readers):
+                raise fault
     for name in mapping.where:
         tables = [reader.table for reader in readers if reader.model is Event]
         if tables and not any(name in reader.filtered for reader in readers):

@@ -1,39 +1,42 @@
-"""Applies one rule of a mapping to the rows of one file."""
+"""Applies one rule of a mapping to the rows of one file, a column at a time."""
 
-import operator
 import re
 import shlex
-from collections.abc import Callable
 from difflib import get_close_matches
-from typing import Any
+from itertools import chain, compress
+from typing import Any, NamedTuple
 
 from slatepace.files.cells import Cells, Reader
-from slatepace.files.mapping import EventRule, Mapping, RowCondition, Rule, Where
-from slatepace.files.tables import Row, Table
+from slatepace.files.fields import condition_test, field_reader
+from slatepace.files.mapping import EventRule, Mapping, Rule, Where
+from slatepace.files.tables import ABSENT, Line, Table
 from slatepace.schemas.errors import InputError
-from slatepace.schemas.fields import SECONDS_PER_UNIT, as_epoch_seconds, as_text
+from slatepace.schemas.fields import as_epoch_seconds
 from slatepace.schemas.inputs import Event, Item, Request
 
 ROW_ID = "#row"
 SHOWN_COLUMNS = 40
-TIMES = {"timestamp", "published_at", "expires_at", "updated_at"}
-NUMBERS = {
-    "dwell_ms",
-    "duration_ms",
-    "scroll_speed",
-    "rating",
-    "quantity",
-    "value",
-    "position",
-    "propensity",
-    "k",
-}
-LISTS = {"categories", "tags", "candidates", "exclude", "history"}
-STRUCTURES = {"weights", "filter", "events"}
-BOUNDS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 
 Model = type[Event] | type[Item] | type[Request]
-Test = Callable[[Row], bool]
+Tests = list[tuple[str, Reader]]
+
+
+class Frame(NamedTuple):
+    """Messages as columns, with the line that each came from. None leaves a field unset."""
+
+    lines: list[int]
+    fields: dict[str, list[Any]]
+
+    def rows(self) -> list[dict[str, Any]]:
+        """A null user is a guest, so it is kept."""
+        return [
+            {
+                field: v
+                for field, v in zip(self.fields, row, strict=True)
+                if v is not (ABSENT if field == "user_id" else None)
+            }
+            for row in zip(*self.fields.values(), strict=True)
+        ]
 
 
 class MissingColumn(InputError):
@@ -57,7 +60,7 @@ class RowReader:
         self, table: Table, mapping: Mapping, model: Model, rule: Rule, keeps_all: bool = False
     ) -> None:
         """`keeps_all` is for a catalogue, whose other columns are the team's own fields."""
-        self.table, self.mapping, self.model = table, mapping, model
+        self.table, self.mapping, self.model, self.rule = table, mapping, model, rule
         self.each = rule.each if isinstance(rule, EventRule) else []
         self.delay = rule.delay if isinstance(rule, EventRule) else 0.0
         self.positions = isinstance(rule, EventRule) and rule.positions
@@ -71,7 +74,7 @@ class RowReader:
         shared = {
             field: value
             for field, value in mapping.set.items()
-            if field in model.model_fields and field not in rule.columns
+            if field in model.model_fields and field not in (*rule.columns, *self.each)
             if model is not Item or field not in Event.model_fields
         }
         self.constants = self._constants(shared | rule.set)
@@ -85,39 +88,62 @@ class RowReader:
             if field not in given and (info.is_required() or field in self.each or self._needs(field)):
                 raise MissingColumn(table, [*mapping.columns.get(field, []), field][0], field)
 
-    def read(self, row: Row) -> list[Row]:
-        for test in self.tests:
-            if not test(row):
-                return []
-        fields = self.constants.copy()
+    def read(self, lines: list[Line]) -> Frame:
+        """Raises ValueError if any line has a cell that cannot be read."""
+        lines = self._matching(lines, self.tests)
+        numbers = [line[0] for line in lines]
+        fields = {field: [value] * len(lines) for field, value in self.constants.items()}
         for field, column, read in self.readers:
-            if column in row and ((value := read(row[column])) is not None or field == "user_id"):
-                fields[field] = value
+            cells = self._cells(column, lines)
+            fields[field] = list(map(read, cells))
+            if field == "user_id" and not self.table.delimiter:
+                fields[field] = [c if c is ABSENT else v for c, v in zip(cells, fields[field], strict=True)]
         for tests, constants in self.cases:
-            if all(test(row) for test in tests):
-                fields |= constants
-                break
-        messages = self._spread(fields) if self.each else [fields]
+            chosen = {line[0] for line in self._matching(lines, tests)}
+            lines = [line for line in lines if line[0] not in chosen]
+            for field, value in constants.items():
+                before = fields.get(field, [None] * len(numbers))
+                fields[field] = [
+                    value if n in chosen else old for n, old in zip(numbers, before, strict=True)
+                ]
+        frame = self._spread(Frame(numbers, fields)) if self.each else Frame(numbers, fields)
         if self.delay:
-            for message in messages:
-                if type(message.get("timestamp")) in (int, float):
-                    message["timestamp"] = as_epoch_seconds(message["timestamp"]) + self.delay
-        return messages
+            times = frame.fields["timestamp"]
+            times[:] = [as_epoch_seconds(t) + self.delay if type(t) is float else t for t in times]
+        return frame
+
+    def _cells(self, column: str, lines: list[Line]) -> list[Any]:
+        if column == ROW_ID:
+            return [f"{self.table.path.name}:{line[0]}" for line in lines]
+        return self.table.cells(column, lines)
+
+    def _matching(self, lines: list[Line], tests: Tests) -> list[Line]:
+        for column, test in tests:
+            lines = list(compress(lines, map(test, self._cells(column, lines))))
+        return lines
 
     def _needs(self, field: str) -> bool:
         return field == "item_id" and self.table.find("weights") is None
 
-    def _spread(self, fields: Row) -> list[Row]:
-        lists = {field: fields.pop(field) for field in self.each if field in fields}
-        lengths = {len(entries) for entries in lists.values()}
-        if len(lengths) > 1:
-            sizes = ", ".join(f"{self.sources[field]} has {len(entries)}" for field, entries in lists.items())
-            raise ValueError(f"the lists differ in length: {sizes}")
-        if self.positions and lengths:
-            lists["position"] = range(1, max(lengths) + 1)
-        return [
-            fields | dict(zip(lists, entries, strict=True)) for entries in zip(*lists.values(), strict=True)
-        ]
+    def _spread(self, frame: Frame) -> Frame:
+        """One message for each entry of a row's parallel lists."""
+        sizes = []
+        for lists in zip(*(frame.fields[field] for field in self.each), strict=True):
+            lengths = {
+                field: len(entries) for field, entries in zip(self.each, lists, strict=True) if entries
+            }
+            if len(set(lengths.values())) > 1:
+                raise ValueError(f"the lists differ in length: {lengths}")
+            sizes.append(max(lengths.values(), default=0))
+
+        def spread(values: list[Any], are_lists: bool) -> list[Any]:
+            pairs = zip(values, sizes, strict=True)
+            return list(chain.from_iterable(v or [None] * n if are_lists else [v] * n for v, n in pairs))
+
+        fields = {field: spread(values, field in self.each) for field, values in frame.fields.items()}
+        if self.positions:
+            fields["position"] = [position for size in sizes for position in range(1, size + 1)]
+        return Frame(spread(frame.lines, False), fields)
 
     def _column(self, name: str) -> str | None:
         """The column that goes by this name, the file's own or ours."""
@@ -150,93 +176,14 @@ class RowReader:
                 )
         return sources
 
-    def _constants(self, given: Row) -> Row:
-        return {
-            field: self._reader(field, field)(value) if isinstance(value, str) else value
-            for field, value in given.items()
-        }
+    def _constants(self, given: dict[str, Any]) -> dict[str, Any]:
+        """The models read these as they stand, except that an empty one is unset."""
+        return {field: None if value == "" else value for field, value in given.items()}
 
     def _reader(self, field: str, column: str) -> Reader:
-        cells = Cells(self.table, column, self.mapping.format)
-        read = self._entry_reader(field, cells)
-        if field not in LISTS and field not in self.each:
-            return read
-        split, keeps_gaps = cells.reader(cells.entries), field in self.each
+        cells = Cells(self.table, column, self.mapping.format, field)
+        return field_reader(cells, self.mapping, field in self.model.model_fields, field in self.each)
 
-        def read_list(cell: Any) -> list[Any] | None:
-            if (entries := split(cell)) is None:
-                return None
-            entries = entries if isinstance(entries, list) else [entries]
-            values = [entry if isinstance(entry, dict | list) else read(entry) for entry in entries]
-            return values if keeps_gaps else [value for value in values if value is not None]
-
-        return read_list
-
-    def _entry_reader(self, field: str, cells: Cells) -> Reader:
-        if field in TIMES:
-            read = cells.reader(cells.time)
-        elif field in NUMBERS:
-            read = cells.reader(cells.number)
-        elif field in STRUCTURES:
-            read = cells.reader(cells.structure)
-        elif field == "type":
-            read = cells.reader(str.lower)
-        elif field == "title":
-            read = cells.reader(str, nulls=False)
-        elif field in self.model.model_fields:
-            read = cells.reader(cells.identifier)
-        else:
-            read = cells.reader(cells.own, nulls=False)
-        if renamed := self.mapping.values.get(field):
-            return _renaming(read, renamed)
-        if unit := next((unit for name, unit in self.mapping.units.items() if name == field), None):
-            return _scaling(read, 1000 * SECONDS_PER_UNIT[unit])
-        return read
-
-    def _tests(self, where: Where) -> list[Test]:
-        return [self._test(self._required(name), condition) for name, condition in where.items()]
-
-    def _test(self, column: str, condition: RowCondition) -> Test:
-        cells = Cells(self.table, column, self.mapping.format)
-        bounds = [
-            (holds, limit) for key, holds in BOUNDS.items() if (limit := getattr(condition, key)) is not None
-        ]
-        wanted, unwanted = (
-            {_label(value) for value in given or ()} for given in (condition.any_of, condition.none_of)
-        )
-        label = cells.reader(cells.identifier)
-        measure = cells.reader(
-            lambda text: n if isinstance(n := cells.number(text), float) else cells.time(text)
-        )
-
-        def test(row: Row) -> bool:
-            cell = row.get(column)
-            if bounds:
-                if (amount := measure(cell)) is None:
-                    return False
-                if not isinstance(amount, int | float):
-                    raise ValueError(f"{column}: should be a number or a time (got {amount!r:.60})")
-                for holds, limit in bounds:
-                    if not holds(amount, limit):
-                        return False
-            if condition.pattern and not condition.pattern.search(str(as_text(label(cell) or ""))):
-                return False
-            if condition.any_of is None and not unwanted:
-                return True
-            text = _label(label(cell))
-            return text not in unwanted and (condition.any_of is None or text in wanted)
-
-        return test
-
-
-def _label(value: Any) -> str:
-    return "" if value is None else str(as_text(value)).casefold()
-
-
-def _renaming(read: Reader, renamed: Row) -> Reader:
-    by_label = {_label(theirs): ours for theirs, ours in renamed.items()}
-    return lambda cell: by_label.get(_label(value := read(cell)), value)
-
-
-def _scaling(read: Reader, factor: float) -> Reader:
-    return lambda cell: value * factor if type(value := read(cell)) in (int, float) else value
+    def _tests(self, where: Where) -> Tests:
+        columns = [(self._required(name), condition) for name, condition in where.items()]
+        return [(c, condition_test(Cells(self.table, c, self.mapping.format), cond)) for c, cond in columns]

@@ -1,24 +1,28 @@
-"""Sorts messages by time on disk, so that memory does not grow with the log."""
+"""Sorts validated messages by time on disk, so that memory does not grow with the log."""
 
 import math
 import sqlite3
 import weakref
 from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import repeat
 from typing import Any
 
 import msgspec
 
-from slatepace.schemas.inputs import Event, Item, Request
+from slatepace.files.rows import Frame, Model
+from slatepace.schemas.inputs import Event, Request
 
 EVENT, REQUEST, ITEM = range(3)
 CACHE_KIB = 32_000
-UNSET_EVENT = dict.fromkeys(Event.model_fields)
+LINES_PER_FILE = 1 << 40
 
-_encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
+_EventRecord = msgspec.defstruct("_EventRecord", list(Event.model_fields), array_like=True, gc=False)
+_encode = msgspec.msgpack.Encoder(enc_hook=str).encode
 
 
 class Spool:
-    """Order is by time, then events before requests, then arrival."""
+    """Order is by time, then events before requests, then file and line."""
 
     def __init__(self) -> None:
         # An empty name is a private temporary file, which goes when the connection does.
@@ -26,40 +30,66 @@ class Spool:
         weakref.finalize(self, self._store.close)
         self._store.executescript(
             f"PRAGMA journal_mode = OFF; PRAGMA cache_size = -{CACHE_KIB};"
-            "CREATE TABLE spool (time REAL, kind INTEGER, body BLOB)"
+            "CREATE TABLE spool (time REAL, kind INTEGER, place INTEGER, body BLOB)"
         )
 
-    def extend(self, messages: Iterable[Event | Request | Item]) -> None:
-        with self._store:
-            self._store.executemany("INSERT INTO spool VALUES (?, ?, ?)", map(_record, messages))
+    def add_messages(self, messages: Iterable[Event | Request]) -> None:
+        self._insert(_record(message, 0) for message in messages)
+
+    def add_frame(self, model: Model, frame: Frame, file: int) -> None:
+        places, fields = [file * LINES_PER_FILE + line for line in frame.lines], frame.fields
+        if model is Request:
+            self._insert(map(_record, map(Request.model_validate, frame.rows()), places))
+        elif model is Event:
+            records = map(_EventRecord, *(fields.get(field, repeat(None)) for field in Event.model_fields))
+            self._insert(zip(fields["timestamp"], repeat(EVENT), places, map(_encode, records)))
+        else:
+            changed = {field: values for field, values in fields.items() if field != "updated_at"}
+            bodies = map(_encode, map(_change_record(tuple(changed)), *changed.values()))
+            self._insert(zip(fields["updated_at"], repeat(ITEM), places, bodies))
 
     def read(self, *kinds: int) -> Iterator[Any]:
-        """Events and requests as models; items as their time and the fields that their row gave."""
-        marks = ", ".join("?" * len(kinds))
-        query = f"SELECT kind, body FROM spool WHERE kind IN ({marks}) ORDER BY time, kind, rowid"
-        new, put = Event.__new__, object.__setattr__
-        for kind, body in self._store.execute(query, kinds):
-            if kind == EVENT:
-                # It was validated on the way in. This is `model_construct`, several times faster.
-                fields, event = _decode(body), new(Event)
-                put(event, "__dict__", UNSET_EVENT | fields)
-                put(event, "__pydantic_fields_set__", set(fields))
-                put(event, "__pydantic_extra__", None)
-                put(event, "__pydantic_private__", None)
-                yield event
-            else:
-                yield Request.model_validate_json(body) if kind == REQUEST else msgspec.json.decode(body)
+        decode, as_dict = msgspec.msgpack.Decoder(_EventRecord).decode, msgspec.structs.asdict
+        new, put, every_field = object.__new__, object.__setattr__, set(Event.model_fields)
+        for kind, body in self._sorted("kind", kinds):
+            if kind == REQUEST:
+                yield Request.model_validate_json(body)
+                continue
+            # It was validated on the way in. This is `model_construct`, several times faster.
+            event = new(Event)
+            put(event, "__dict__", as_dict(decode(body)))
+            put(event, "__pydantic_fields_set__", every_field)
+            put(event, "__pydantic_extra__", None)
+            put(event, "__pydantic_private__", None)
+            yield event
 
+    def item_changes(self) -> Iterator[tuple[float, dict[str, Any]]]:
+        """The item fields that event rows filled in, each with its row's time."""
+        decode = msgspec.msgpack.Decoder().decode
+        return ((time, decode(body)) for time, body in self._sorted("time", [ITEM]) if time is not None)
 
-def _record(message: Event | Request | Item) -> tuple[float, int, bytes]:
-    if type(message) is Event:
-        values = message.__dict__
-        return (
-            message.timestamp,
-            EVENT,
-            _encode({name: values[name] for name in message.__pydantic_fields_set__}),
+    def _insert(self, records: Iterable[tuple[float, int, int, bytes]]) -> None:
+        with self._store:
+            self._store.executemany("INSERT INTO spool VALUES (?, ?, ?, ?)", records)
+
+    def _sorted(self, column: str, kinds: Iterable[int]) -> sqlite3.Cursor:
+        listed = ", ".join(map(str, kinds))
+        return self._store.execute(
+            f"SELECT {column}, body FROM spool WHERE kind IN ({listed}) ORDER BY time, kind, place, rowid"
         )
-    body = message.__pydantic_serializer__.to_json(message, exclude_unset=True)
-    if isinstance(message, Item):
-        return message.updated_at or 0.0, ITEM, body
-    return math.inf if message.timestamp is None else message.timestamp, REQUEST, body
+
+
+def _record(message: Event | Request, place: int) -> tuple[float, int, int, bytes]:
+    if isinstance(message, Event):
+        return message.timestamp, EVENT, place, _encode(_EventRecord(**message.__dict__))
+    time = math.inf if message.timestamp is None else message.timestamp
+    return time, REQUEST, place, message.model_dump_json(exclude_unset=True).encode()
+
+
+@cache
+def _change_record(fields: tuple[str, ...]) -> type[msgspec.Struct]:
+    """Encodes as a map of the fields that are not None."""
+    names = {f"field{index}": field for index, field in enumerate(fields)}
+    return msgspec.defstruct(
+        "Change", [(name, Any, None) for name in names], rename=names, omit_defaults=True
+    )

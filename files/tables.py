@@ -4,7 +4,7 @@ import csv
 import re
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -22,9 +22,11 @@ PARQUET_BATCH_ROWS = 2000
 UNDECODED = re.compile("[\udc80-\udcff]")
 TOO_LONG = f"is longer than {MAX_MESSAGE_BYTES:,} characters"
 
-Row = dict[str, Any]
-# The line number, the row or why it cannot be read, and what a dead letter would keep.
-Line = tuple[int, Row | str, str | Row]
+# A cell that a JSON object does not have, as opposed to a null one.
+ABSENT = ...
+
+# The line's number, its cells (or, as text, why it has none), and what a dead letter would keep.
+Line = tuple[int, Any, str | dict[str, Any]]
 
 
 def plain(name: str) -> str:
@@ -36,7 +38,7 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold() or name.strip()
 
 
-def as_bytes(original: str | Row) -> bytes:
+def as_bytes(original: str | dict[str, Any]) -> bytes:
     if isinstance(original, str):
         return original.rstrip("\n").encode(errors="surrogateescape")
     return to_json(original, bytes_mode="base64", fallback=str)
@@ -57,8 +59,8 @@ class Table(ABC):
             raise InputError(f"{self.path}: {len(alike)} columns could be {name!r}; rename all but one")
         return name if name in alike else next(iter(alike), None)
 
-    def cells(self, column: str) -> Iterator[tuple[int, Any]]:
-        return ((number, row.get(column)) for number, row, _ in self if isinstance(row, dict))
+    def cells(self, column: str, lines: Iterable[Line]) -> list[Any]:
+        return [row.get(column, ABSENT) for _, row, _ in lines]
 
 
 class Delimited(Table):
@@ -84,46 +86,52 @@ class Delimited(Table):
             self.columns.pop()
 
     def __iter__(self) -> Iterator[Line]:
-        columns, width = self.columns, len(self.columns)
-        for number, cells, text in self._records(self.delimiter, self.header_line):
-            if isinstance(cells, str):
-                yield number, cells, text
-            elif len(cells) != width and (len(cells) < width or "".join(cells[width:]).strip()):
-                yield number, f"has {len(cells)} cells where the header has {width}", text
-            elif cells != columns:
-                yield number, dict(zip(columns, cells)), text  # noqa: B905
+        return self._records(self.delimiter, self.header_line, self.columns)
 
-    def _records(self, delimiter: str, after: int = 0) -> Iterator[tuple[int, list[str] | str, str]]:
-        lines, unread = numbered_lines(self.path, self.encoding), deque[tuple[int, str]]()
-        blank = f'{delimiter} \t\n"\xa0\x1a'
+    def cells(self, column: str, lines: Iterable[Line]) -> list[Any]:
+        index = self.columns.index(column)
+        return [row[index] for _, row, _ in lines]
+
+    def _records(self, delimiter: str, after: int = 0, header: list[str] | None = None) -> Iterator[Line]:
+        source = numbered_lines(self.path, self.encoding)
+        unread = deque[tuple[int, str]]()
+        blank, width = f'{delimiter} \t\n"\xa0\x1a', len(header or ())
 
         def continuing(taken: list[tuple[int, str]]) -> Iterator[str]:
-            while following := unread.popleft() if unread else next(lines, None):
+            while following := unread.popleft() if unread else next(source, None):
                 taken.append(following)
                 yield following[1]
 
-        while first := unread.popleft() if unread else next(lines, None):
+        while first := unread.popleft() if unread else next(source, None):
             number, text = first
-            if number <= after or not text.strip(blank):
+            if number <= after or not text.lstrip(blank):
                 continue
-            cells: list[str] | str
-            if len(text) > MAX_MESSAGE_BYTES:
-                cells = TOO_LONG
-            elif '"' not in text:
-                cells = text.rstrip("\n").split(delimiter)
-            else:
-                taken: list[tuple[int, str]] = []
-                source = chain([text], continuing(taken))
-                try:
-                    cells = next(csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=True))
-                    text += "".join(line for _, line in taken)
-                except csv.Error as error:
-                    # A quote left open costs its own line, not the lines that it ran over.
-                    unread.extendleft(reversed(taken))
-                    cells = f"has a misplaced quote or an oversized cell: {error}"
+            taken: list[tuple[int, str]] = []
+            try:
+                if len(text) > MAX_MESSAGE_BYTES:
+                    raise csv.Error(TOO_LONG)
+                if '"' in text:
+                    lines = chain([text], continuing(taken))
+                    cells = next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
+                else:
+                    cells = text.rstrip("\n").split(delimiter)
+                if header and len(cells) != width and (len(cells) < width or "".join(cells[width:]).strip()):
+                    raise csv.Error(f"has {len(cells)} cells where the header has {width}")
+            except csv.Error as error:
+                # A quote left open costs its own line, not the lines that it ran over.
+                unread.extendleft(reversed(taken))
+                yield (
+                    number,
+                    f"has a quote that is not closed on its line ({error})" if taken else str(error),
+                    text,
+                )
+                continue
+            if taken:
+                text += "".join(line for _, line in taken)
             if not text.isascii() and UNDECODED.search(text):
-                cells = f"is not {self.encoding.removesuffix('-sig')} text; set format.encoding in a mapping"
-            yield number, cells, text
+                yield number, f"is not {self.encoding} text; set format.encoding in a --mapping file", text
+            elif cells != header:
+                yield number, cells, text
 
 
 def _likeness_to_header(cells: list[str], names: set[str]) -> tuple[int, int]:
@@ -134,7 +142,7 @@ def _likeness_to_header(cells: list[str], names: set[str]) -> tuple[int, int]:
 class JsonLines(Table):
     def __init__(self, path: Path, settings: Format) -> None:
         self.path, self.encoding = path, settings.encoding or encoding_of(path, UNICODE)
-        keys: Row = {}
+        keys: dict[str, Any] = {}
         for _, row, _ in self:
             if isinstance(row, dict):
                 keys |= row
@@ -148,7 +156,7 @@ class JsonLines(Table):
             if text.isspace():
                 continue
             try:
-                row = from_json(as_bytes(text))
+                row = from_json(text.encode(errors="surrogateescape"))
                 row = row if isinstance(row, dict) else "is not a JSON object"
             except ValueError as error:
                 row = f"is not JSON: {str(error).replace('line 1 ', '')}"

@@ -69,13 +69,24 @@ def test_filters_cases_values_and_units(save, mapping):
 
 
 LISTS = """
-requests = [{ columns = { candidates = "shown" } }]
-events = [
-    { columns.item_id = "shown", each = ["item_id"], positions = true, set.type = "impression", delay = "1s" },
-    { columns = { item_id = "read", dwell_ms = "ms" }, each = ["item_id", "dwell_ms"], set.type = "click", delay = "2s" },
-]
 columns.request_id = "#row"
 format.list_separator = " "
+
+[[requests]]
+columns.candidates = "shown"
+
+[[events]]
+columns.item_id = "shown"
+each = ["item_id"]
+positions = true
+set.type = "impression"
+delay = "1s"
+
+[[events]]
+columns = { item_id = "read", dwell_ms = "ms" }
+each = ["item_id", "dwell_ms"]
+set.type = "click"
+delay = "2s"
 """
 
 

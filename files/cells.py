@@ -97,11 +97,15 @@ class Cells:
     def time_reader(self) -> Reader:
         """Takes numbers in JSON and Parquet as it takes them in text."""
         read = self.reader(self.time)
-        if self.table.delimiter:
-            return read
-        return lambda cell: (
-            self.time(str(cell)) if type(cell) in (int, float) and cell == cell else read(cell)
-        )
+        is_text, has_layout = self.table.delimiter is not None, self.layout is not None
+
+        def read_time(cell: Any) -> Any:
+            if is_text:
+                # Epoch seconds are common and seldom repeat, so remembering them only costs time.
+                return float(cell) if len(cell) == 10 and cell.isdecimal() and not has_layout else read(cell)
+            return self.time(str(cell)) if type(cell) in (int, float) and cell == cell else read(cell)
+
+        return read_time
 
     def time(self, text: str) -> float | str:
         """The text itself when it is no time."""

@@ -5,7 +5,7 @@ import sqlite3
 import weakref
 from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import repeat
+from itertools import chain, islice, repeat
 from typing import Any
 
 import msgspec
@@ -15,6 +15,7 @@ from slatepace.schemas.inputs import Event, Request
 
 EVENT, REQUEST, ITEM = range(3)
 CACHE_KIB = 32_000
+ROWS_PER_INSERT = 128
 LINES_PER_FILE = 1 << 40
 
 _EventRecord = msgspec.defstruct("_EventRecord", list(Event.model_fields), array_like=True, gc=False)
@@ -69,8 +70,11 @@ class Spool:
         return ((time, decode(body)) for time, body in self._sorted("time", [ITEM]) if time is not None)
 
     def _insert(self, records: Iterable[tuple[float, int, int, bytes]]) -> None:
-        with self._store:
-            self._store.executemany("INSERT INTO spool VALUES (?, ?, ?, ?)", records)
+        cells = chain.from_iterable(records)
+        while some := list(islice(cells, 4 * ROWS_PER_INSERT)):
+            self._store.execute(
+                "INSERT INTO spool VALUES " + ",".join(["(?,?,?,?)"] * (len(some) // 4)), some
+            )
 
     def _sorted(self, column: str, kinds: Iterable[int]) -> sqlite3.Cursor:
         listed = ", ".join(map(str, kinds))

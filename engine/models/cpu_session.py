@@ -4,21 +4,29 @@ import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.models import kernels
-from slatepace.engine.models.weights import Weights
+from slatepace.engine.models.weights import Weights, recency_slopes
+
+# Tabulating triples the memory that embeddings take.
+TABULATE_UP_TO = 50_000
+
+
+class CpuModel:
+    def __init__(self, weights: Weights, heads: int) -> None:
+        embeddings, item_biases, matrices, biases, gain = self.weights = weights
+        tabulated = embeddings if len(item_biases) <= TABULATE_UP_TO else embeddings[:0]
+        projections = kernels.first_projections(tabulated, matrices, biases)
+        # A plain tuple, because numba takes longer to recognise a named one on each call.
+        self.arrays = embeddings, projections, matrices, biases, gain, recency_slopes(heads)
+        self.heads = heads
 
 
 class CpuSession:
-    def __init__(self, weights: Weights, slopes: Floats, windows: Ints, slots: int) -> None:
-        (rows, length), heads, width = windows.shape, len(slopes), len(weights.gain)
-        self._weights = weights
+    def __init__(self, model: CpuModel, windows: Ints, slots: int) -> None:
+        (rows, length), (blocks, _, width) = windows.shape, model.weights.biases.shape
+        self._weights = model.weights
         self._latest = np.empty((rows, width), np.float32)
-        # Plain tuples, because numba takes far longer to recognise a named one on each call.
-        self._state = (
-            (weights.embeddings, weights.matrices, weights.biases, weights.gain, slopes),
-            np.empty((rows, len(weights.matrices), heads, 2, length + slots, width // heads), np.float32),
-            np.zeros(rows, np.int64),
-            self._latest,
-        )
+        cache = np.empty((rows, blocks, model.heads, 2, length + slots, width // model.heads), np.float32)
+        self._state = model.arrays, cache, np.zeros(rows, np.int64), self._latest
         kernels.prefill(*self._state, windows)
 
     def state(self, row: int) -> Floats:

@@ -7,10 +7,12 @@ from numba import njit, types
 from numba.extending import intrinsic
 
 from slatepace.engine.arrays import Floats, Ints
-from slatepace.engine.models.weights import HIDDEN, KEY, MERGE, NORM_EPSILON, OUTPUT, QUERY, VALUE
+from slatepace.engine.models.weights import LAYERS, NORM_EPSILON
 
 compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz", "arcp"})
 f32 = np.float32
+# numba would compile a function again for each plain constant that it is called with.
+QUERY, KEY, VALUE, MERGE, HIDDEN, OUTPUT = np.array(LAYERS)
 # Histories are encoded a few at a time, so that their activations stay in the processor's cache.
 PREFILL_ROWS = 4
 
@@ -36,21 +38,16 @@ def _exponentiate(logits: Floats) -> None:
 
 
 @compiled
-def _product(left: Floats, right: Floats) -> Floats:
-    product = np.empty((len(left), right.shape[1]), f32)
-    if len(left) == 1:
-        np.dot(left[0], right, product[0])
-    else:
-        np.dot(left, right, product)
-    return product
-
-
-@compiled
 def _linear(states: Floats, matrices: Floats, biases: Floats, layer: int) -> Floats:
-    result = _product(states, matrices[layer])
+    result = np.empty(states.shape, f32)
+    floor = f32(0 if layer == HIDDEN else -np.inf)
+    if len(states) == 1:
+        np.dot(states[0], matrices[layer], result[0])
+    else:
+        np.dot(states, matrices[layer], result)
     for token in range(len(result)):
         for column in range(result.shape[1]):
-            result[token, column] += biases[layer, column]
+            result[token, column] = max(result[token, column] + biases[layer, column], floor)
     return result
 
 
@@ -63,7 +60,7 @@ def _add(states: Floats, change: Floats) -> None:
 
 @compiled
 def _normalised(states: Floats) -> Floats:
-    normal = np.empty_like(states)
+    normal = np.empty(states.shape, f32)
     width = states.shape[1]
     for token in range(len(states)):
         total, squares = f32(0), f32(0)
@@ -79,46 +76,85 @@ def _normalised(states: Floats) -> Floats:
 
 
 @compiled
-def _copy(source: Floats, target: Floats) -> None:
-    for index in range(len(source)):
-        target[index] = source[index]
+def _attend_many(queries: Floats, head: int, keys: Floats, values: Floats, slope: np.float32) -> None:
+    """Replaces one head's queries for a whole history by what they attend to."""
+    compact, shares = np.empty(keys.shape, f32), np.empty((len(keys), len(keys)), f32)
+    for query in range(len(keys)):
+        for column in range(keys.shape[1]):
+            compact[query, column] = queries[query, head, column]
+    np.dot(compact, keys.T, shares)
+    scale = f32(1 / np.sqrt(keys.shape[1]))
+    for query in range(len(keys)):
+        top = f32(-np.inf)
+        for key in range(len(keys)):
+            logit = shares[query, key] * scale - slope * f32(np.int32(query - key))
+            shares[query, key] = logit if key <= query else f32(-np.inf)
+        for key in range(query + 1):
+            top = max(top, shares[query, key])
+        for key in range(len(keys)):
+            shares[query, key] -= top
+    _exponentiate(shares.ravel())
+    np.dot(shares, values, compact)
+    for query in range(len(keys)):
+        total = f32(0)
+        for key in range(len(keys)):
+            total += shares[query, key]
+        for column in range(keys.shape[1]):
+            queries[query, head, column] = compact[query, column] / total
 
 
 @compiled
-def _attend(queries: Floats, keys: Floats, values: Floats, slope: np.float32) -> Floats:
-    """One head's attention for the last `len(queries)` tokens of one row."""
-    shares = _product(queries, keys.T)
-    count, length = shares.shape
-    scale = f32(1 / np.sqrt(keys.shape[1]))
-    for query in range(count):
-        own, top = length - count + query, f32(-np.inf)
-        for key in range(own + 1):
-            shares[query, key] = shares[query, key] * scale - slope * f32(own - key)
-            top = max(top, shares[query, key])
-        for key in range(length):
-            shares[query, key] = shares[query, key] - top if key <= own else f32(-np.inf)
-    _exponentiate(shares.ravel())
-    attended = _product(shares, values)
-    for query in range(count):
-        total = f32(0)
-        for key in range(length):
-            total += shares[query, key]
-        for column in range(attended.shape[1]):
-            attended[query, column] /= total
-    return attended
+def _attend_last(query: Floats, keys: Floats, values: Floats, slope: np.float32, shares: Floats) -> None:
+    """The same for the newest token alone, with `shares` as scratch space."""
+    np.dot(keys, query, shares)
+    scale, top, total = f32(1 / np.sqrt(len(query))), f32(-np.inf), f32(0)
+    for key in range(len(shares)):
+        shares[key] = shares[key] * scale - slope * f32(np.int32(len(shares) - 1 - key))
+    for key in range(len(shares)):
+        top = max(top, shares[key])
+    for key in range(len(shares)):
+        shares[key] -= top
+    _exponentiate(shares)
+    for key in range(len(shares)):
+        total += shares[key]
+    np.dot(shares, values, query)
+    for column in range(len(query)):
+        query[column] /= total
+
+
+@compiled
+def _gathered(table: Floats, rows: Ints, scale: float) -> Floats:
+    picked = np.empty((len(rows), table.shape[1]), f32)
+    for place, row in enumerate(rows):
+        for column in range(table.shape[1]):
+            picked[place, column] = table[row, column] * f32(scale)
+    return picked
+
+
+def first_projections(embeddings: Floats, matrices: Floats, biases: Floats) -> Floats:
+    """The first block's query, key and value of each token, which depend on nothing else."""
+    normal = _normalised(embeddings * embeddings.shape[1] ** 0.5)
+    return normal @ matrices[0, :MERGE] + biases[0, :MERGE, None]
+
+
+@compiled
+def _project(model: tuple, block: int, layer: int, tokens: Ints, normal: Floats) -> Floats:
+    _, projections, matrices, biases, _, slopes = model
+    if block == 0 and projections.size:
+        projected = _gathered(projections[layer], tokens, 1.0)
+    else:
+        projected = _linear(normal, matrices[block], biases[block], layer)
+    return projected.reshape(len(tokens), len(slopes), -1)
 
 
 @compiled
 def _extend(
     model: tuple, cache: Floats, lengths: Ints, latest: Floats, rows: Ints, tokens: Ints, bounds: Ints
 ) -> None:
-    """Appends `tokens[bounds[i]:bounds[i + 1]]` to `rows[i]`, and leaves its last state in `latest`."""
-    embeddings, matrices, biases, gain, slopes = model
-    width, size = len(gain), cache.shape[-1]
-    states = np.empty((len(tokens), width), f32)
-    for token in range(len(tokens)):
-        for column in range(width):
-            states[token, column] = embeddings[tokens[token], column] * f32(np.sqrt(width))
+    """Gives `rows[i]` its history or one more token, `tokens[bounds[i]:bounds[i + 1]]`."""
+    embeddings, _, matrices, biases, gain, slopes = model
+    states = _gathered(embeddings, tokens, np.sqrt(len(gain)))
+    scratch = np.empty(cache.shape[-2], f32)
     for index, row in enumerate(rows):
         lengths[row] += bounds[index + 1] - bounds[index]
 
@@ -126,36 +162,39 @@ def _extend(
         layers = matrices[block], biases[block]
         normal = _normalised(states)
         for part, layer in enumerate((KEY, VALUE)):
-            fresh = _linear(normal, *layers, layer)
+            fresh = _project(model, block, layer, tokens, normal)
             for index, row in enumerate(rows):
-                for head in range(len(slopes)):
-                    kept = cache[row, block, head, part]
-                    for token in range(bounds[index], bounds[index + 1]):
-                        place = lengths[row] - bounds[index + 1] + token
-                        _copy(fresh[token, head * size : (head + 1) * size], kept[place])
+                for token in range(bounds[index], bounds[index + 1]):
+                    place = lengths[row] - bounds[index + 1] + token
+                    for head in range(len(slopes)):
+                        for column in range(fresh.shape[2]):
+                            cache[row, block, head, part, place, column] = fresh[token, head, column]
         if block == len(matrices) - 1 and len(tokens) > len(rows):
             # Beyond its keys and values, the last block is needed only for each row's last token.
-            states, normal = states[bounds[1:] - 1], normal[bounds[1:] - 1]
-            bounds = np.arange(len(rows) + 1)
+            for index in range(len(rows)):
+                last = bounds[index + 1] - 1
+                tokens[index], bounds[index + 1] = tokens[last], index + 1
+                for column in range(len(gain)):
+                    states[index, column] = states[last, column]
+            tokens, states = tokens[: len(rows)], states[: len(rows)]
+            normal = _normalised(states)
 
-        mixed = _linear(normal, *layers, QUERY)
+        mixed = _project(model, block, QUERY, tokens, normal)
         for index, row in enumerate(rows):
-            first = bounds[index]
-            queries = np.empty((bounds[index + 1] - first, size), f32)
+            first, end, length = bounds[index], bounds[index + 1], lengths[row]
             for head in range(len(slopes)):
-                for query in range(len(queries)):
-                    _copy(mixed[first + query, head * size : (head + 1) * size], queries[query])
-                keys, values = cache[row, block, head, 0], cache[row, block, head, 1]
-                attended = _attend(queries, keys[: lengths[row]], values[: lengths[row]], slopes[head])
-                for query in range(len(queries)):
-                    _copy(attended[query], mixed[first + query, head * size : (head + 1) * size])
-        _add(states, _linear(mixed, *layers, MERGE))
-        hidden = np.maximum(_linear(_normalised(states), *layers, HIDDEN), f32(0))
+                keys, values = cache[row, block, head, 0][:length], cache[row, block, head, 1][:length]
+                if end - first == 1:
+                    _attend_last(mixed[first, head], keys, values, slopes[head], scratch[:length])
+                else:
+                    _attend_many(mixed[first:end], head, keys, values, slopes[head])
+        _add(states, _linear(mixed.reshape(states.shape), *layers, MERGE))
+        hidden = _linear(_normalised(states), *layers, HIDDEN)
         _add(states, _linear(hidden, *layers, OUTPUT))
 
     normal = _normalised(states)
     for index, row in enumerate(rows):
-        for column in range(width):
+        for column in range(len(gain)):
             latest[row, column] = normal[index, column] * gain[column]
 
 
@@ -165,7 +204,7 @@ def prefill(model: tuple, cache: Floats, lengths: Ints, latest: Floats, windows:
     tokens = np.empty(PREFILL_ROWS * windows.shape[1], np.int64)
     for first in range(0, len(windows), PREFILL_ROWS):
         rows = np.arange(first, min(first + PREFILL_ROWS, len(windows)))
-        bounds = np.zeros(len(rows) + 1, np.int64)
+        bounds = np.arange(0, len(rows) + 1)
         for index, row in enumerate(rows):
             end = bounds[index]
             for token in windows[row]:
@@ -183,14 +222,18 @@ def prefill(model: tuple, cache: Floats, lengths: Ints, latest: Floats, windows:
 def advance(model: tuple, cache: Floats, lengths: Ints, latest: Floats, chosen: Ints) -> None:
     if len(chosen) != len(lengths):
         raise IndexError("advance takes one item for each row")
-    rows = np.flatnonzero(chosen >= 0)
-    for row in rows:
+    rows, tokens, count = np.empty(len(chosen), np.int64), np.empty(len(chosen), np.int64), 0
+    for row in range(len(chosen)):
+        if chosen[row] < 0:
+            continue
         if chosen[row] >= len(model[0]) - 1:
             raise IndexError("a chosen item is outside the vocabulary")
         if lengths[row] == cache.shape[-2]:
             raise IndexError("the session has no slot left")
-    if len(rows):
-        _extend(model, cache, lengths, latest, rows, chosen[rows], np.arange(len(rows) + 1))
+        rows[count], tokens[count] = row, chosen[row]
+        count += 1
+    if count:
+        _extend(model, cache, lengths, latest, rows[:count], tokens[:count], np.arange(0, count + 1))
 
 
 @compiled

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from slatepace.engine.arrays import Ints
-from slatepace.engine.models.cpu_session import CpuSession
+from slatepace.engine.models.cpu_session import CpuModel, CpuSession
 from slatepace.engine.models.retrieval import ItemIndex, RetrievingSession, StatefulSession
 from slatepace.engine.models.scorer import Session
 from slatepace.engine.models.settings import TrainSettings
-from slatepace.engine.models.weights import Weights, random_weights, recency_slopes, shapes
+from slatepace.engine.models.weights import Weights, random_weights, shapes
 from slatepace.engine.models.windows import latest_windows
 from slatepace.schemas.errors import InputError
 
@@ -37,7 +37,6 @@ class SasrecScorer:
         for array in weights:
             digest.update(array.data)
         self.version = digest.hexdigest()[:12]
-        self._slopes = recency_slopes(settings.heads)
         self._network = None if device == "cpu" else self.network(device)
 
     @classmethod
@@ -55,13 +54,17 @@ class SasrecScorer:
         return latest_windows(histories, self.settings.max_history, opening=len(self.items))
 
     @cached_property
+    def _cpu_model(self) -> CpuModel:
+        return CpuModel(self.weights, self.settings.heads)
+
+    @cached_property
     def _index(self) -> ItemIndex:
         return ItemIndex(self.weights)
 
     def start(self, histories: Sequence[Ints], slots: int) -> Session:
         session: StatefulSession
         if self._network is None:
-            session = CpuSession(self.weights, self._slopes, self.windows(histories), max(slots, 0))
+            session = CpuSession(self._cpu_model, self.windows(histories), max(slots, 0))
         else:
             from slatepace.engine.models.torch_session import TorchSession
 

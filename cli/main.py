@@ -2,6 +2,7 @@
 
 import typer
 
+from slatepace.cli import bus, operations
 from slatepace.cli.errors import reported_plainly
 
 app = typer.Typer(
@@ -15,3 +16,7 @@ app = typer.Typer(
 @app.callback()
 def main(context: typer.Context) -> None:
     context.with_resource(reported_plainly())
+
+
+bus.register(app)
+operations.register(app)

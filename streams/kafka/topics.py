@@ -143,8 +143,8 @@ def _faults(name: str, config: dict[str, str], settings: BusSettings) -> Iterato
     for key, expected in required_config(kind).items():
         if config[key] != expected:
             yield f"topic {topic} has {key}={config[key]}, expected {expected}"
-    if name not in INPUTS and int(config["max.message.bytes"]) < MAX_RECORD_BYTES:
-        yield f"topic {topic} has max.message.bytes={config['max.message.bytes']}, expected {MAX_RECORD_BYTES}"
+    if name not in INPUTS and (size := int(config["max.message.bytes"])) < MAX_RECORD_BYTES:
+        yield f"topic {topic} has max.message.bytes={size}, expected {MAX_RECORD_BYTES}"
     for key, longest in longest_waits(kind, settings.erase_within).items():
         if kind.personal and not 0 <= int(config[key]) <= longest:
             log.warning("topic %s has %s=%s; erase_within needs at most %d", topic, key, config[key], longest)

@@ -1,0 +1,126 @@
+"""The inbox agent: the shards that this worker owns, and their periodic work."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+
+from slatepace.agents.router import builder_of
+from slatepace.schemas.inputs import Expire
+from slatepace.schemas.outputs import Front
+from slatepace.streams.kafka import envelope
+from slatepace.streams.kafka.builder import Builder
+from slatepace.streams.kafka.envelope import MAX_ENTRIES, Entry, Envelope
+from slatepace.streams.kafka.follower import Follower
+from slatepace.streams.kafka.membership import EvictedError, Membership
+from slatepace.streams.kafka.metrics import FRONTS_BUILT
+from slatepace.streams.kafka.outbox import Outbox
+from slatepace.streams.kafka.routing import packs
+from slatepace.streams.kafka.settings import WorkerSettings
+from slatepace.streams.kafka.shard import Shard
+from slatepace.streams.kafka.transport import Batch
+
+log = logging.getLogger(__name__)
+
+
+class Inbox:
+    def __init__(
+        self,
+        open_shard: Callable[[int, int], Shard],
+        follower: Follower,
+        membership: Membership,
+        settings: WorkerSettings,
+        partitions: int,
+    ) -> None:
+        self.shards: dict[int, Shard] = {}
+        self._open_shard = open_shard
+        self._follower = follower
+        self._membership = membership
+        self._settings = settings
+        self._partitions = partitions
+        self._turn = 0
+
+    async def take(self, batch: Batch) -> None:
+        if batch.partition not in self.shards:
+            self.shards[batch.partition] = self._open_shard(batch.partition, batch.start)
+        shard = self.shards[batch.partition]
+        async with shard.lock:
+            for record in batch.records:
+                if not self._membership.serving:
+                    return
+                try:
+                    opened = envelope.decode(record.value or b"")
+                except msgspec.DecodeError as error:
+                    await shard.outbox.refuse(
+                        record.value or b"", str(error), "inbox", batch.partition, record.offset
+                    )
+                    continue
+                await shard.take(record, opened)
+                if opened.kind == "barrier":
+                    await self._follower.catch_up(batch.fetched_at)
+                    await shard.finish(record.offset + 1)
+                    await shard.save()
+            await shard.finish(batch.end)
+
+    async def _save(self, shard: Shard, force: bool = False) -> None:
+        async with shard.lock:
+            if self._owns(shard):
+                await shard.save(force)
+
+    def _owns(self, shard: Shard) -> bool:
+        return self._membership.serving and self.shards.get(shard.number) is shard
+
+    async def save_next(self) -> None:
+        """Shards take turns, so that a request waits behind one of them at most."""
+        if shards := list(self.shards.values()):
+            self._turn += 1
+            await self._save(shards[self._turn % len(shards)])
+        await asyncio.sleep(self._settings.checkpoint_every / max(1, len(shards)))
+
+    async def release(self) -> None:
+        """Saves and drops every shard. One that cannot be saved is redone by its next owner."""
+        shards, self.shards = list(self.shards.values()), {}
+        for shard in shards:
+            async with shard.lock:
+                with suppress(EvictedError):
+                    await shard.save()
+
+    async def build_fronts(self, builder: Builder, outbox: Outbox) -> None:
+        for shard in list(self.shards.values()):
+            async with shard.lock:
+                if not self._owns(shard):
+                    continue
+                try:
+                    jobs = shard.partition.front_jobs(time.time(), partial(self._builds, shard.number))
+                except Exception:
+                    # Slates can do without a new front, so this is no reason to stop serving.
+                    log.exception("a front could not be prepared")
+                    FRONTS_BUILT.labels("failed").inc()
+                    continue
+            for job in jobs:
+                front = await builder.build(job.encode())
+                FRONTS_BUILT.labels("built" if front else "failed").inc()
+                if front and shard.number in self.shards:
+                    await outbox.send("fronts", Front.model_validate_json(front).key.encode(), front)
+                    await outbox.settle()
+
+    def _builds(self, number: int, group: str) -> bool:
+        return builder_of(group, self._partitions) == number
+
+    async def tidy(self, period: float, outbox: Outbox) -> None:
+        """Once a period, each shard expires its idle users and clears erased bytes away."""
+        for shard in list(self.shards.values()):
+            if not self._owns(shard) or time.time() - shard.store.compacted_at() < period:
+                continue
+            before = time.time() - self._settings.expire_after
+            idle = await asyncio.to_thread(list, shard.partition.idle_users(before))
+            orders = (Expire(user_id=user, timestamp=before).model_dump_json().encode() for user in idle)
+            for pack in packs([Entry(0, 0, order) for order in orders], MAX_ENTRIES):
+                await outbox.send("inbox", None, envelope.encode(Envelope(1, "expire", pack)), shard.number)
+            await outbox.settle()
+            await self._save(shard, force=True)
+            await shard.store.compact()

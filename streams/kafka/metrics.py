@@ -1,0 +1,55 @@
+"""What a worker tells Prometheus. Labels hold topic, quota and surface names, never ids."""
+
+from collections import Counter as Tally
+from collections.abc import Sequence
+from typing import get_args
+
+from prometheus_client import Counter, Gauge, Histogram
+
+from slatepace.schemas.fields import EventType
+from slatepace.schemas.inputs import Event
+from slatepace.schemas.outputs import Recommendation
+from slatepace.streams.kafka.topics import INPUTS
+
+SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.2, 0.5, 1, 2.5, 10, 30, 120)
+
+READY = Gauge("slatepace_ready", "1 while the worker has its snapshot and tables")
+LAG = Gauge("slatepace_lag_records", "Records not yet fetched", ["topic", "partition"])
+EVENTS = Counter("slatepace_events", "Events handled, redeliveries included", ["type"])
+DWELL = Counter("slatepace_dwell_seconds", "Total dwell of the events that report one")
+DWELL_EVENTS = Counter("slatepace_dwell_events", "Events that report a dwell")
+ANSWERS = Counter("slatepace_answers", "Recommendations sent", ["surface", "degraded"])
+LATENCY = Histogram("slatepace_answer_seconds", "From a request's append to its answer", buckets=SECONDS)
+QUOTAS = Counter("slatepace_quota_outcomes", "Quota outcomes of slates", ["surface", "quota", "met"])
+QUOTA_MATCHES = Gauge("slatepace_quota_matching_items", "Catalogue items that a quota matches", ["quota"])
+DEAD_LETTERS = Counter("slatepace_dead_letters", "Messages refused", ["topic"])
+CHECKPOINTS = Histogram("slatepace_checkpoint_seconds", "Time to save one partition", buckets=SECONDS)
+FRONTS_BUILT = Counter("slatepace_fronts_built", "Fronts that this worker built", ["outcome"])
+FRONT_AGE = Gauge("slatepace_front_age_seconds", "Time since a front was published", ["which"])
+MODEL_LOADS = Counter("slatepace_model_reloads", "Changes to the model file", ["outcome"])
+
+# Prometheus sees no increase in a series whose first sample is already 1.
+for counter, values in (
+    (DEAD_LETTERS, INPUTS),
+    (EVENTS, get_args(EventType)),
+    (FRONTS_BUILT, ("built", "failed")),
+    (MODEL_LOADS, ("loaded", "refused")),
+):
+    for value in values:
+        counter.labels(value)
+
+
+def count_events(events: Sequence[Event]) -> None:
+    for kind, count in Tally(event.type for event in events).items():
+        EVENTS.labels(kind).inc(count)
+    if dwells := [event.dwell_ms for event in events if event.dwell_ms is not None]:
+        DWELL.inc(sum(dwells) / 1000)
+        DWELL_EVENTS.inc(len(dwells))
+
+
+def count_answer(answer: Recommendation, seconds: float) -> None:
+    LATENCY.observe(max(0.0, seconds))
+    ANSWERS.labels(answer.surface, answer.degraded or "no").inc()
+    for quota in answer.quotas:
+        QUOTAS.labels(answer.surface, quota.name, "true").inc(quota.met)
+        QUOTAS.labels(answer.surface, quota.name, "false").inc(not quota.met)

@@ -1,0 +1,159 @@
+"""Faust's Kafka consumer, changed to hand over whole fetches and to commit only when told.
+
+Faust's own loop costs more per message than our agents do, commits past a message whose outputs are
+still in flight, and drops what it had fetched when a rebalance begins. Here a round of batches is fetched,
+handed to the agents and finished before the next, and a rebalance waits for the round.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.errors import CommitFailedError
+from faust.transport.drivers import aiokafka as driver
+from faust.types import TP
+from faust.types.tuples import ConsumerMessage
+
+T = TypeVar("T")
+
+# Bounds how long a partition with a backlog can wait behind a long poll for idle ones.
+FETCH_WAIT_MS = 100
+POLL_MS = 250
+RECORDS_PER_ROUND = 8000
+
+
+@dataclass
+class Batch:
+    """The records of one partition from `start` up to `end`. Transaction markers leave gaps among them."""
+
+    topic: str
+    partition: int
+    records: list[ConsumerRecord]
+    start: int
+    end: int
+    lag: int
+    fetched_at: float = field(default_factory=time.monotonic)
+
+
+class BatchMessage(ConsumerMessage):
+    """Carries a batch through Faust's channels. Its agent sets `done`."""
+
+    def __init__(self, batch: Batch, generation: int) -> None:
+        super().__init__(
+            batch.topic, batch.partition, batch.end - 1, 0, 0, None, None, b"", None, generation_id=generation
+        )
+        self.batch = batch
+        self.done = asyncio.Event()
+
+
+class ConsumerThread(driver.AIOKafkaConsumerThread):
+    def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
+        consumer = super()._create_worker_consumer(transport)
+        # Faust has no settings for these.
+        consumer._fetch_max_wait_ms = FETCH_WAIT_MS
+        consumer._isolation_level = "read_committed"
+        return consumer
+
+
+class Consumer(driver.Consumer):
+    """`before_revoke` must leave no send in flight, and `rank` orders the topics within a round."""
+
+    before_revoke: Callable[[], Awaitable[None]]
+    rank: Mapping[str, int]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.assigned = False
+        self.serving = False
+        self._round = asyncio.Lock()
+        self._positions: dict[TopicPartition, int] = {}
+
+    def _new_consumer_thread(self) -> ConsumerThread:
+        return ConsumerThread(self, loop=self.loop, beacon=self.beacon)
+
+    def _in_thread(self, work: Coroutine[Any, Any, T]) -> Awaitable[T]:
+        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._thread.thread_loop))
+
+    async def release(self) -> None:
+        """Finishes the round, and fetches nothing more until the next assignment."""
+        self.assigned = self.serving = False
+        async with self._round:
+            await self.before_revoke()
+            self._positions.clear()
+
+    async def on_partitions_revoked(self, revoked: set[TP]) -> None:
+        await self.release()
+        await super().on_partitions_revoked(revoked)
+
+    async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
+        await super().on_partitions_assigned(assigned, generation_id)
+        self.assigned = True
+
+    async def perform_seek(self) -> None:
+        """A new assignment starts at the committed offsets, and nothing is fetched and dropped."""
+
+    async def verify_all_partitions_active(self) -> None:
+        """Faust's check reads its own record of commits, which stays empty."""
+
+    async def commit_offsets(self, offsets: Mapping[TopicPartition, int]) -> bool:
+        """False if the group has moved on without this worker."""
+        try:
+            await self._in_thread(self._thread._ensure_consumer().commit(dict(offsets)))
+        except CommitFailedError:
+            return False
+        return True
+
+    def _wanted(self) -> list[TopicPartition]:
+        """Changelogs during recovery, and everything else after it."""
+        if not (self.assigned and self.flow_active):
+            return []
+        active = self._get_active_partitions()
+        return [TopicPartition(*tp) for tp in active if self._is_changelog_tp(tp) != self.serving]
+
+    async def _fetch(self, wanted: list[TopicPartition]) -> list[Batch]:
+        consumer = self._thread._ensure_consumer()
+        # aiokafka holds a fetch until a rebalance is over, and the rebalance waits for this round.
+        poll = consumer.getmany(*wanted, timeout_ms=POLL_MS, max_records=RECORDS_PER_ROUND)
+        try:
+            async with asyncio.timeout(2 * POLL_MS / 1000):
+                fetched = await poll
+        except TimeoutError:
+            return []
+        batches = []
+        for tp in wanted:
+            state = consumer._subscription.subscription.assignment.state_value(tp)
+            records = fetched.get(tp, [])
+            if records or (state.has_valid_position and self._positions.get(tp) != state.position):
+                end = self._positions[tp] = state.position
+                lag = max(0, (state.highwater or 0) - end)
+                start = records[0].offset if records else end
+                batches.append(Batch(tp.topic, tp.partition, records, start, end, lag))
+        return batches
+
+    async def _play_round(self, wanted: list[TopicPartition]) -> None:
+        batches = await self._in_thread(self._fetch(wanted))
+        awaited = []
+        for batch in sorted(batches, key=lambda batch: self.rank.get(batch.topic, 0)):
+            message = BatchMessage(batch, self.app.consumer_generation_id)
+            if not self._is_changelog_tp(message.tp):
+                awaited.append(message.done)
+            elif not batch.records:
+                continue
+            await self.callback(message)
+        for done in awaited:
+            await done.wait()
+
+    async def _drain_messages(self, fetcher: Any) -> None:
+        while not (self.should_stop or fetcher.should_stop):
+            async with self._round:
+                if wanted := self._wanted():
+                    await self._play_round(wanted)
+            if not wanted:
+                await asyncio.sleep(0.02)
+
+
+class Transport(driver.Transport):
+    Consumer = Consumer

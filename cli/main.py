@@ -2,7 +2,7 @@
 
 import typer
 
-from slatepace.cli import bus, operations
+from slatepace.cli import bus, experiment, operations
 from slatepace.cli.errors import reported_plainly
 
 app = typer.Typer(
@@ -20,3 +20,4 @@ def main(context: typer.Context) -> None:
 
 bus.register(app)
 operations.register(app)
+experiment.register(app)

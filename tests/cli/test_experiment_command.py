@@ -1,0 +1,54 @@
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from slatepace.backtest.experiment import compare_arms
+from slatepace.cli.main import app
+from slatepace.files.policy import write_policy
+from support.experiments import simulate
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, ["experiment", *map(str, arguments)])
+
+
+@pytest.fixture(scope="module")
+def played():
+    return simulate(0, lift=1.0)
+
+
+@pytest.fixture
+def policy(played, tmp_path):
+    write_policy(tmp_path / "policy.toml", played[0])
+    return "--policy", tmp_path / "policy.toml"
+
+
+def test_from_files(played, policy, tmp_path):
+    _, answers, events = played
+    log, slates = tmp_path / "events.csv", tmp_path / "recommendations.jsonl"
+    rows = [f"{e.user_id};{e.item_id};{e.type};1;{e.request_id};{e.dwell_ms or ''}" for e in events]
+    log.write_text("\n".join(["who;item_id;type;timestamp;request_id;dwell_ms", "cut;short", *rows]))
+    slates.write_text("\n".join(answer.model_dump_json() for answer in answers))
+    arguments = log, "--recommendations", slates, *policy, "--column", "user_id=who"
+
+    printed = json.loads(run(*arguments, "--json").stdout)
+    assert printed["differences"] == compare_arms(*played).model_dump(mode="json")["differences"]
+    text = run(*arguments).stdout
+    assert "significant" in next(line for line in reversed(text.splitlines()) if "clicks per" in line)
+    assert "new minus control" in text
+    assert "events.csv, left out: 1" in text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["events.csv"], "give both EVENTS and --recommendations"),
+        (["events.csv", "--recommendations", "slates", "--since", "1h"], "for the topics"),
+        (["--window", "soon"], "--window soon"),
+    ],
+)
+def test_flags_that_do_not_fit_stop(policy, arguments, message):
+    result = run(*arguments, *policy)
+    assert result.exit_code == 2
+    assert message in result.stderr

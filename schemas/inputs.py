@@ -123,3 +123,10 @@ class Forget(BaseModel):
 
     user_id: Id
     timestamp: Time | None = None
+
+
+class Expire(BaseModel):
+    """Erases a user who has been idle since `timestamp`."""
+
+    user_id: Id
+    timestamp: Time

@@ -10,7 +10,7 @@ from slatepace.schemas.rules import Position, Section
 
 class Signal(Section):
     strength: float = Field(ge=-100, le=100)
-    half_life: Annotated[Duration, Field(gt=0)]
+    half_life: Annotated[Duration, Field(ge=1)]
 
 
 SIGNALS = {
@@ -57,6 +57,7 @@ class NewItems(Section):
     borrow: bool = True
     explore_share: Share = 0.0
     explore_position: Position = 5
+    explore_randomness: Share = 0.1
     until_exposures: float = Field(20.0, gt=0, le=1e9)
 
 

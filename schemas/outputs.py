@@ -29,6 +29,7 @@ class QuotaOutcome(BaseModel):
 class FrontChoice(BaseModel):
     version: int
     point: int
+    group: str = EVERYONE
 
 
 class Recommendation(BaseModel):
@@ -95,7 +96,11 @@ class Front(BaseModel):
 
     @property
     def key(self) -> str:
-        return self.group if self.variant == "default" else f"{self.group}|{self.variant}"
+        return front_key(self.group, self.variant)
+
+
+def front_key(group: str, variant: str) -> str:
+    return group if variant == "default" and "|" not in group else f"{group}|{variant}"
 
 
 class DeadLetter(BaseModel):

@@ -10,11 +10,11 @@ from pydantic import Field, ValidationError, model_validator
 
 from slatepace.schemas.errors import describe
 from slatepace.schemas.fields import MINUTE, Duration, EventType, Id, ObjectiveName, Share, Text
-from slatepace.schemas.learning import DIVERSITY_GUARDRAIL, Guardrail, NewItems, Preferences
+from slatepace.schemas.learning import DIVERSITY_GUARDRAIL, SIGNALS, Guardrail, NewItems, Preferences
 from slatepace.schemas.rules import Eta, FrequencyCap, Quota, Repeats, Section
 
 DEFAULT_SURFACE = "default"
-DEFAULT_ETA = 1.0
+DEFAULT_ETA = 2.0
 MAX_QUOTAS = 24
 
 
@@ -54,7 +54,7 @@ class Policy(Section):
     @model_validator(mode="after")
     def _names_are_consistent(self) -> Self:
         for kind, names in (
-            ("rule", [rule.name for rule in (*self.quota, *self.frequency_cap)]),
+            ("rule", [rule.name for rule in self.rules]),
             ("arm", [arm.name for arm in self.arm]),
             ("objective", self.objectives),
         ):
@@ -65,6 +65,15 @@ class Policy(Section):
         return self
 
     @model_validator(mode="after")
+    def _one_policy_reads_events(self) -> Self:
+        if self.name != DEFAULT_SURFACE and (self.positive_types or self.preferences.signals != SIGNALS):
+            raise ValueError(
+                f"surfaces share what is learned from events, so only the policy named {DEFAULT_SURFACE!r} "
+                "can set positive_types and preferences.signals"
+            )
+        return self
+
+    @model_validator(mode="after")
     def _arms_are_whole_policies(self) -> Self:
         total = sum(arm.share for arm in self.arm)
         if self.arm and not math.isclose(total, 1, abs_tol=1e-6):
@@ -72,11 +81,17 @@ class Policy(Section):
         for arm in self.arm:
             if fixed := {"name", "version", "arm", "experiment", "positive_types"} & set(arm.policy):
                 raise ValueError(f"arm {arm.name!r}: policy.{min(fixed)} cannot differ between arms")
+            if isinstance(learning := arm.policy.get("preferences"), dict) and "signals" in learning:
+                raise ValueError(f"arm {arm.name!r}: policy.preferences.signals cannot differ between arms")
             try:
                 self.for_arm(arm)
             except ValidationError as error:
                 raise ValueError(f"arm {arm.name!r}: policy.{describe(error)}") from None
         return self
+
+    @property
+    def rules(self) -> list[Quota | FrequencyCap]:
+        return [*self.quota, *self.frequency_cap]
 
     def resolved_version(self) -> str:
         content = json.dumps(self.model_dump(mode="json"), sort_keys=True)

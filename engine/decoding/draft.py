@@ -1,0 +1,129 @@
+"""A whole slate under revision, with a running total for each rule."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from slatepace.engine.arrays import Floats, Ints, Mask
+from slatepace.engine.compiled import compiled, compiled_in_place
+from slatepace.engine.decoding.pool import Pool
+from slatepace.engine.decoding.rules import CAP, END, FIRST, HIGH, LOW, SPAN
+
+TOLERANCE = 1e-9
+
+
+class Draft(NamedTuple):
+    """`key_counts[key, start]` counts a key in the run of positions from `start`."""
+
+    slate: Ints
+    is_used: Mask
+    totals: Floats
+    scales: Floats
+    key_counts: Ints
+    entrants: Ints
+    leavers: Ints
+    kinds_are_exact: bool
+
+
+@compiled_in_place
+def _count(pool: Pool, draft: Draft, item: int, position: int, sign: int) -> None:
+    limits = pool.limits
+    for rule in range(len(limits)):
+        if limits[rule, FIRST] <= position < limits[rule, END]:
+            draft.totals[rule] += sign * pool.amounts[item, rule]
+    for column, rule in enumerate(pool.key_rule):
+        key, span, end = pool.keys[item, column], int(limits[rule, SPAN]), int(limits[rule, END])
+        if key >= 0 and position < end:
+            for start in range(max(0, position - span + 1), min(position, end - span) + 1):
+                before = draft.key_counts[key, start]
+                draft.key_counts[key, start] = before + sign
+                if max(before, before + sign) > limits[rule, CAP]:
+                    draft.totals[rule] += sign
+
+
+@compiled
+def draft_of(pool: Pool, slate: Ints) -> Draft:
+    rules, kinds, keys = len(pool.limits), 1, 0
+    scales = np.ones(rules)
+    kinds_are_exact = True
+    for item in range(len(pool.items)):
+        kinds = max(kinds, pool.kinds[item] + 1)
+        for column in range(len(pool.key_rule)):
+            keys = max(keys, pool.keys[item, column] + 1)
+    for rule in range(rules):
+        if not pool.is_count[rule]:
+            kinds_are_exact, largest = False, 0.0
+            for item in range(len(pool.items)):
+                largest = max(largest, abs(pool.amounts[item, rule]))
+            scales[rule] = largest if largest > 0 else 1.0
+    draft = Draft(
+        slate.copy(),
+        np.zeros(len(pool.items), np.bool_),
+        np.zeros(rules),
+        scales,
+        np.zeros((keys, len(slate)), np.int16),
+        np.empty(max(kinds, len(pool.items)), np.int64),
+        np.empty(kinds, np.int64),
+        kinds_are_exact,
+    )
+    for position, item in enumerate(slate):
+        draft.is_used[item] = True
+        _count(pool, draft, item, position, 1)
+    return draft
+
+
+@compiled_in_place
+def replace(pool: Pool, draft: Draft, position: int, item: int) -> int:
+    """Puts an unused item at a position, and returns the one that was there."""
+    leaver = draft.slate[position]
+    _count(pool, draft, leaver, position, -1)
+    _count(pool, draft, item, position, 1)
+    draft.is_used[leaver], draft.is_used[item], draft.slate[position] = False, True, item
+    return leaver
+
+
+@compiled_in_place
+def exchange(pool: Pool, draft: Draft, one: int, other: int) -> None:
+    if one != other:
+        first = replace(pool, draft, one, draft.slate[other])
+        draft.is_used[replace(pool, draft, other, first)] = True
+
+
+@compiled_in_place
+def breach(pool: Pool, draft: Draft, rule: int, total: float) -> float:
+    """How far a total is from keeping a rule, in items."""
+    distance = max(pool.limits[rule, LOW] - total, total - pool.limits[rule, HIGH])
+    return distance / draft.scales[rule] if distance > TOLERANCE * draft.scales[rule] else 0.0
+
+
+@compiled_in_place
+def total_breach(pool: Pool, draft: Draft) -> float:
+    total = 0.0
+    for rule in range(len(pool.limits)):
+        total += breach(pool, draft, rule, draft.totals[rule])
+    return total
+
+
+@compiled_in_place
+def breach_if_replaced(pool: Pool, draft: Draft, position: int, item: int, enough: float) -> float:
+    """Counts the caps, which is slow, only if the bounds alone are breached by no more than `enough`."""
+    leaver, total = draft.slate[position], 0.0
+    for rule in range(len(pool.limits)):
+        if not pool.limits[rule, SPAN]:
+            change = pool.amounts[item, rule] - pool.amounts[leaver, rule]
+            is_counted = pool.limits[rule, FIRST] <= position < pool.limits[rule, END]
+            total += breach(pool, draft, rule, draft.totals[rule] + change * is_counted)
+    if total > enough or not len(pool.key_rule):
+        return total
+    replace(pool, draft, position, item)
+    total = total_breach(pool, draft)
+    replace(pool, draft, position, leaver)
+    return total
+
+
+@compiled_in_place
+def breach_if_exchanged(pool: Pool, draft: Draft, one: int, other: int) -> float:
+    exchange(pool, draft, one, other)
+    total = total_breach(pool, draft)
+    exchange(pool, draft, one, other)
+    return total

@@ -1,0 +1,60 @@
+"""What a slate is worth. Fronts and served slates are measured by this same code.
+
+Diversity is the mean cosine distance between the categories of two items in the slate.
+"""
+
+import numpy as np
+
+from slatepace.engine.arrays import Floats, Ints
+from slatepace.engine.compiled import compiled, compiled_in_place
+from slatepace.engine.decoding.pool import NO_CATEGORY, Pool
+
+
+@compiled
+def empty_profile(pool: Pool) -> Floats:
+    """Room for the sum of some items' category vectors."""
+    largest = 0
+    for category in pool.categories.flat:
+        largest = max(largest, category)
+    return np.zeros(largest + 1)
+
+
+@compiled
+def add_to_profile(pool: Pool, profile: Floats, item: int) -> None:
+    for column in range(pool.categories.shape[1]):
+        profile[pool.categories[item, column]] += pool.category_weight[item]
+    profile[NO_CATEGORY] = 0
+
+
+@compiled_in_place
+def clear_profile(pool: Pool, profile: Floats, slate: Ints) -> None:
+    for item in slate:
+        for column in range(pool.categories.shape[1]):
+            profile[pool.categories[item, column]] = 0
+
+
+@compiled_in_place
+def similarity(pool: Pool, profile: Floats, item: int) -> float:
+    """The sum of the item's cosines with those in the profile."""
+    total = 0.0
+    for column in range(pool.categories.shape[1]):
+        total += profile[pool.categories[item, column]]
+    return total * pool.category_weight[item]
+
+
+@compiled
+def measure(pool: Pool, slates: Ints) -> Floats:
+    """For each slate: the mean of each trait, then diversity, then mean relevance."""
+    k, traits = slates.shape[1], pool.traits.shape[1]
+    values, profile = np.zeros((len(slates), traits + 2)), empty_profile(pool)
+    for row, slate in enumerate(slates):
+        alike = 0.0
+        for item in slate:
+            for trait in range(traits):
+                values[row, trait] += pool.traits[item, trait] / k
+            values[row, traits + 1] += pool.relevance[item] / k
+            alike += similarity(pool, profile, item)
+            add_to_profile(pool, profile, item)
+        values[row, traits] = max(0.0, 1 - alike / (k * (k - 1) / 2)) if k > 1 else 0.0
+        clear_profile(pool, profile, slate)
+    return values

@@ -1,0 +1,205 @@
+"""The default decoder: primal-dual pacing (SPDD, arXiv 2607.19357) inside a plan that keeps the rules.
+
+At each position the rest of the plan is revised for the newest scores, and the planned item with the
+most `gain + Σ λ · contribution` is taken. A quota's λ is its clearing price plus a term for the exposure
+that it is owed, so its items neither pile up at the top nor sink to the bottom.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from slatepace.engine.arrays import Floats, Ints
+from slatepace.engine.compiled import compiled, compiled_in_place
+from slatepace.engine.decoding.draft import Draft, breach, draft_of, exchange, replace, total_breach
+from slatepace.engine.decoding.objectives import add_to_profile, clear_profile, empty_profile, similarity
+from slatepace.engine.decoding.pool import Pool
+from slatepace.engine.decoding.rules import END, ETA, FIRST, HIGH, LOW
+from slatepace.engine.decoding.search import TIE, fill_with_best, improve, optimise, order_matters, reorder
+
+SIGN, CLEARING, STEP, SHARE, OWED = range(5)
+LEAST_SPREAD = 1e-3
+
+
+class Progress(NamedTuple):
+    """`forced[position]` has a bit for each rule that kept a better item from that position."""
+
+    bonus: Floats
+    gains: Floats
+    profile: Floats
+    pace: Floats
+    scratch: Ints
+    multipliers: Floats
+    forced: Ints
+
+
+@compiled
+def _progress_for(pool: Pool) -> Progress:
+    size, k, rules = len(pool.items), len(pool.plan), len(pool.limits)
+    per_position = np.empty(k, np.int64), np.zeros((k, rules)), np.zeros(k, np.int64)
+    return Progress(np.empty(size), np.empty(size), empty_profile(pool), np.zeros((rules, 5)), *per_position)
+
+
+@compiled_in_place
+def _set_prices(pool: Pool, progress: Progress, prices: Floats) -> None:
+    for item in range(len(pool.items)):
+        bonus = pool.bias[item]
+        for trait in range(pool.traits.shape[1]):
+            bonus += prices[trait] * pool.traits[item, trait]
+        progress.bonus[item] = bonus
+
+
+@compiled_in_place
+def _set_pace(pool: Pool, draft: Draft, progress: Progress) -> None:
+    """Only a count over the whole slate that the best k items would break is paced."""
+    gains, k = progress.gains, len(draft.slate)
+    # A bias toward a ready-made slate would hide the quotas that shaped it.
+    for item in range(len(gains)):
+        gains[item] -= max(pool.bias[item], 0.0)
+    fill_with_best(gains, progress.scratch)
+    for item in range(len(gains)):
+        gains[item] += max(pool.bias[item], 0.0)
+    for rule, limit in enumerate(pool.limits):
+        natural = 0.0
+        for item in progress.scratch:
+            natural += pool.amounts[item, rule]
+        sign = int(natural < limit[LOW]) - int(natural > limit[HIGH])
+        best, weakest_favoured, weakest_other = -np.inf, np.inf, np.inf
+        for item in draft.slate:
+            best = max(best, gains[item])
+            if (pool.amounts[item, rule] > 0) == (sign > 0):
+                weakest_favoured = min(weakest_favoured, gains[item])
+            else:
+                weakest_other = min(weakest_other, gains[item])
+        is_mixed = max(weakest_favoured, weakest_other) < np.inf
+        is_paced = is_mixed and pool.is_count[rule] and limit[END] - limit[FIRST] == k
+        pace = progress.pace[rule]
+        pace[SIGN] = sign if is_paced else 0
+        pace[CLEARING] = max(weakest_other - weakest_favoured, 0.0)
+        pace[STEP] = limit[ETA] * max(best - min(weakest_favoured, weakest_other), LEAST_SPREAD)
+        pace[SHARE], pace[OWED] = draft.totals[rule] / k, 0.0
+
+
+@compiled_in_place
+def _bring_forward(pool: Pool, draft: Draft, position: int, place: int) -> bool:
+    exchange(pool, draft, position, place)
+    if total_breach(pool, draft) == 0:
+        return True
+    if order_matters(pool) and reorder(pool, draft, position + 1, 0.0):
+        return True
+    exchange(pool, draft, position, place)
+    return False
+
+
+@compiled_in_place
+def _choose(pool: Pool, draft: Draft, progress: Progress, position: int) -> None:
+    multipliers, is_refused = progress.multipliers[position], progress.scratch
+    for place in range(position, len(draft.slate)):
+        is_refused[place] = False
+    while True:
+        most, best = -np.inf, position
+        for place in range(position, len(draft.slate)):
+            item = draft.slate[place]
+            value = progress.gains[item]
+            for rule in range(len(multipliers)):
+                value += multipliers[rule] * pool.amounts[item, rule]
+            if not is_refused[place] and value > most + (TIE if item > draft.slate[best] else -TIE):
+                most, best = value, place
+        if best == position or _bring_forward(pool, draft, position, best):
+            return
+        is_refused[best] = True
+
+
+@compiled_in_place
+def _advance(
+    pool: Pool, draft: Draft, progress: Progress, position: int, relevance: Floats, diversity_price: float
+) -> None:
+    gains, penalty = progress.gains, diversity_price / max(position, 1)
+    for item in range(len(gains)):
+        gains[item] = relevance[item] + progress.bonus[item]
+    if position and penalty:
+        for item in range(len(gains)):
+            gains[item] -= penalty * similarity(pool, progress.profile, item)
+    if position:
+        improve(pool, draft, gains, position)
+    else:
+        optimise(pool, draft, gains)
+        _set_pace(pool, draft, progress)
+    attention = 1 / np.log2(position + 2)
+    for rule, pace in enumerate(progress.pace):
+        # Looking half an item ahead rounds the exposure to the nearest, not always down.
+        owed = pace[SIGN] * (pace[OWED] + attention * (pace[SHARE] - 0.5))
+        size = max(pace[CLEARING] + pace[STEP] * owed / attention, 0.0) if pace[SIGN] else 0.0
+        progress.multipliers[position, rule] = pace[SIGN] * size
+    _choose(pool, draft, progress, position)
+    chosen = draft.slate[position]
+    for rule, pace in enumerate(progress.pace):
+        pace[OWED] += attention * (pace[SHARE] - pool.amounts[chosen, rule])
+    add_to_profile(pool, progress.profile, chosen)
+
+
+@compiled_in_place
+def _rules_that_decided(pool: Pool, draft: Draft, progress: Progress, position: int) -> int:
+    gains, chosen = progress.gains, draft.slate[position]
+    rival, place = chosen, position
+    for later in range(position + 1, len(draft.slate)):
+        if gains[draft.slate[later]] > gains[rival] + TIE:
+            rival, place = draft.slate[later], later
+    for item in range(len(gains)):
+        if gains[item] > gains[rival] + TIE and not draft.is_used[item]:
+            rival, place = item, -1
+    if place < 0:
+        replace(pool, draft, position, rival)
+    else:
+        exchange(pool, draft, position, place)
+    bits = 0
+    for rule in range(len(pool.limits)):
+        lift = progress.multipliers[position, rule] * (pool.amounts[chosen, rule] - pool.amounts[rival, rule])
+        if lift > 0 or breach(pool, draft, rule, draft.totals[rule]) > 0:
+            bits |= 1 << rule
+    if place < 0:
+        replace(pool, draft, position, chosen)
+    else:
+        exchange(pool, draft, position, place)
+    return bits
+
+
+@compiled
+def _begin(pool: Pool, prices: Floats) -> tuple[Draft, Progress]:
+    progress = _progress_for(pool)
+    _set_prices(pool, progress, prices)
+    return draft_of(pool, pool.plan), progress
+
+
+@compiled
+def _pick(
+    pool: Pool, draft: Draft, progress: Progress, position: int, relevance: Floats, diversity_price: float
+) -> int:
+    _advance(pool, draft, progress, position, relevance, diversity_price)
+    if len(pool.limits):
+        progress.forced[position] = _rules_that_decided(pool, draft, progress, position)
+    return draft.slate[position]
+
+
+@compiled
+def slates_at(pool: Pool, prices: Floats) -> Ints:
+    """The slate for each row of prices, on scores that do not change."""
+    slates, progress = np.empty((len(prices), len(pool.plan)), np.int64), _progress_for(pool)
+    for row in range(len(prices)):
+        draft = draft_of(pool, pool.plan)
+        _set_prices(pool, progress, prices[row])
+        for position in range(len(pool.plan)):
+            _advance(pool, draft, progress, position, pool.relevance, prices[row, -1])
+            slates[row, position] = draft.slate[position]
+        clear_profile(pool, progress.profile, draft.slate)
+    return slates
+
+
+class PacedDecoder:
+    def __init__(self, pool: Pool, prices: Floats) -> None:
+        draft, progress = _begin(pool, prices)
+        self.multipliers, self.forced = progress.multipliers, progress.forced
+        self._state, self._diversity_price = (pool, draft, progress), float(prices[-1])
+
+    def pick(self, position: int, relevance: Floats) -> int:
+        return _pick(*self._state, position, relevance, self._diversity_price)

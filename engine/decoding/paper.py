@@ -1,0 +1,56 @@
+"""The published rule of SPDD (arXiv 2607.19357), on the scores as they are. It promises no quota."""
+
+import numpy as np
+
+from slatepace.engine.arrays import Floats
+from slatepace.engine.decoding.objectives import add_to_profile, empty_profile
+from slatepace.engine.decoding.pool import Pool
+from slatepace.engine.decoding.rules import CAP, END, ETA, FIRST, HIGH, LOW, SPAN
+
+LARGEST_EXPONENT = 600.0
+
+
+class PaperDecoder:
+    """Takes argmax(score + Σ λ·b), then λ ← λ · exp(−η · (b − R/K)), from λ = 1.
+
+    A maximum is a minimum of −b, and a cap is a maximum for each key.
+    """
+
+    def __init__(self, pool: Pool, prices: Floats) -> None:
+        self._pool, self._diversity_price = pool, prices[-1]
+        self._bonus = pool.bias + pool.traits @ prices[:-1]
+        self._profile = empty_profile(pool)
+        columns, constraints = [], []
+        for rule, limit in enumerate(pool.asked):
+            if limit[SPAN]:
+                keys = pool.keys[:, pool.key_rule == rule]
+                for key in np.unique(keys[keys >= 0]):
+                    columns.append(-1.0 * (keys == key).any(axis=1))
+                    constraints.append((rule, 0, -limit[CAP] / limit[SPAN]))
+                continue
+            for sign, target in ((1, limit[LOW]), (-1, limit[HIGH])):
+                if np.isfinite(target) and limit[END] > limit[FIRST]:
+                    columns.append(sign * pool.amounts[:, rule])
+                    constraints.append((rule, sign, sign * target / (limit[END] - limit[FIRST])))
+        self._contributions = np.reshape(columns, (len(columns), len(pool.items)))
+        rules, self._signs, self._rates = np.reshape(constraints, (-1, 3)).T
+        self._rules = rules.astype(int)
+        self._exponents = np.zeros(len(columns))
+        self.multipliers = np.zeros((len(pool.plan), len(pool.limits)))
+        self.forced = np.zeros(len(pool.plan), np.int64)
+
+    def pick(self, position: int, relevance: Floats) -> int:
+        pool, limits = self._pool, self._pool.asked[self._rules]
+        is_active = (limits[:, FIRST] <= position) & (position < limits[:, END])
+        multipliers = np.exp(np.minimum(self._exponents, LARGEST_EXPONENT)) * is_active
+        alike = self._profile[pool.categories].sum(axis=1) * pool.category_weight / max(position, 1)
+        scores = pool.unit * (relevance + self._bonus - self._diversity_price * alike)
+        chosen, rival = int(np.argmax(scores + multipliers @ self._contributions)), np.argmax(scores)
+        contributions = self._contributions[:, chosen]
+        np.add.at(self.multipliers[position], self._rules, self._signs * multipliers / pool.unit)
+        deciding = self._rules[is_active & (contributions > self._contributions[:, rival])]
+        self.forced[position] = np.bitwise_or.reduce(1 << deciding)
+        self._exponents -= limits[:, ETA] * (contributions - self._rates) * is_active
+        self._bonus[chosen] = -np.inf
+        add_to_profile(pool, self._profile, chosen)
+        return chosen

@@ -1,0 +1,54 @@
+"""One request's shortlisted candidates, in the form that decoders work on."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from slatepace.engine.arrays import Floats, Ints, Mask
+
+OPEN, SHOWN, BARRED = 0, 1, 2
+NO_CATEGORY, UNCATEGORISED = 0, 1
+
+
+class Features(NamedTuple):
+    """What the objectives see of each candidate, and the order in which equal scores are taken.
+
+    `traits` has a column for each objective that adds up over items. Rows of `categories` are padded
+    with NO_CATEGORY and hold at least one other value.
+    """
+
+    traits: Floats
+    categories: Ints
+    precedence: Floats
+
+    @classmethod
+    def plain(cls, size: int) -> "Features":
+        categories = np.full((size, 1), UNCATEGORISED, np.int32)
+        return cls(np.zeros((size, 0)), categories, -np.arange(size, dtype=float))
+
+    def of(self, candidates: Ints) -> "Features":
+        return Features(self.traits[candidates], self.categories[candidates], self.precedence[candidates])
+
+
+class Pool(NamedTuple):
+    """Best first. A score is `floor + unit × relevance`, and the best k have a mean relevance of 1.
+
+    `plan` is a slate that keeps `limits`, which are those `asked` wherever the candidates allow it.
+    """
+
+    items: Ints
+    relevance: Floats
+    bias: Floats
+    traits: Floats
+    categories: Ints
+    category_weight: Floats
+    amounts: Floats
+    keys: Ints
+    key_rule: Ints
+    kinds: Ints
+    is_count: Mask
+    asked: Floats
+    limits: Floats
+    plan: Ints
+    floor: float
+    unit: float

@@ -1,0 +1,70 @@
+"""From scored candidates to a pool with a plan."""
+
+import numpy as np
+
+from slatepace.engine.arrays import Floats, Ints
+from slatepace.engine.decoding.draft import draft_of
+from slatepace.engine.decoding.pool import BARRED, Features, Pool
+from slatepace.engine.decoding.rules import HIGH, LOW, Columns
+from slatepace.engine.decoding.search import find_plan
+from slatepace.engine.decoding.shortlist import gather, scale_of, shortlist
+
+LARGEST_SCORE = 1e150
+
+
+def finite_scores(scores: Floats) -> Floats:
+    """Puts NaN and −∞ just below every other score, and +∞ just above."""
+    is_finite = np.abs(scores) < LARGEST_SCORE
+    if is_finite.all():
+        return scores
+    low, high = (scores[is_finite].min(), scores[is_finite].max()) if is_finite.any() else (0.0, 0.0)
+    margin = (high - low) or abs(high) or 1.0
+    return np.where(is_finite, scores, np.where(scores > 0, high + margin, low - margin))
+
+
+def prepare(
+    scores: Floats,
+    states: Ints,
+    features: Features,
+    columns: Columns,
+    limits: Floats,
+    k: int,
+    also: Ints | None = None,
+) -> Pool:
+    """Needs finite scores and at least k candidates that are not barred. `also` must make the shortlist."""
+
+    def pool_of(items: Ints) -> Pool:
+        return gather(items, scores, states, features, columns, limits, k, floor, unit)
+
+    def best_first(items: Ints) -> Ints:
+        return items[np.lexsort((-features.precedence[items], -scores[items]))]
+
+    listed = shortlist(scores, states, features.precedence, columns.kinds, columns.kind_count, k)
+    floor, unit = scale_of(scores, states, listed, k)
+    if also is not None:
+        listed = best_first(np.union1d(listed, also[states[also] != BARRED]))
+    pool = pool_of(listed)
+    if find_plan(pool) and (columns.is_count.all() or not _may_hide_open_items(pool)):
+        return pool
+
+    # The shortlist is enough to decide counts, but caps and sums may need any candidate.
+    wide = pool if columns.is_count.all() else pool_of(best_first(np.flatnonzero(states != BARRED)))
+    plan = wide.plan if wide is not pool and find_plan(wide) else _exact_plan(wide)
+    if wide is not pool:
+        pool = pool_of(best_first(np.union1d(listed, wide.items[plan])))
+        plan = (wide.items[plan, None] == pool.items).argmax(axis=1)
+    pool.plan[:] = plan
+    totals = draft_of(pool, pool.plan).totals
+    pool.limits[:, LOW] = np.minimum(limits[:, LOW], totals)
+    pool.limits[:, HIGH] = np.maximum(limits[:, HIGH], totals)
+    return pool
+
+
+def _may_hide_open_items(pool: Pool) -> bool:
+    return len(pool.items) > len(pool.plan) and bool(pool.bias[pool.plan].any())
+
+
+def _exact_plan(pool: Pool) -> Ints:
+    from slatepace.engine.decoding.exact import least_breaching_plan  # scipy is slow to import
+
+    return least_breaching_plan(pool)

@@ -1,0 +1,187 @@
+"""Local search on a draft: first until it keeps the rules, then for the most gain that still does."""
+
+import numpy as np
+
+from slatepace.engine.arrays import Floats, Ints
+from slatepace.engine.compiled import compiled, compiled_in_place
+from slatepace.engine.decoding.draft import (
+    TOLERANCE,
+    Draft,
+    breach_if_exchanged,
+    breach_if_replaced,
+    draft_of,
+    exchange,
+    replace,
+    total_breach,
+)
+from slatepace.engine.decoding.pool import Pool
+from slatepace.engine.decoding.rules import END, FIRST, HIGH, LOW, SPAN
+
+# Gains closer than this tie, so that rounding in shifted or scaled scores decides nothing.
+TIE = 1e-7
+MOST_KINDS_IN_PAIRS = 64
+
+
+@compiled_in_place
+def _list_entrants(pool: Pool, draft: Draft, gains: Floats, one_of_each_kind: bool) -> int:
+    entrants, count = draft.entrants, 0
+    if not one_of_each_kind:
+        for item in range(len(gains)):
+            if not draft.is_used[item]:
+                entrants[count], count = item, count + 1
+        return count
+    for kind in range(len(draft.leavers)):
+        entrants[kind] = -1
+    for item in range(len(gains)):
+        best = entrants[pool.kinds[item]]
+        if (best < 0 or gains[item] > gains[best] + TIE) and not draft.is_used[item]:
+            entrants[pool.kinds[item]] = item
+    for kind in range(len(draft.leavers)):
+        if entrants[kind] >= 0:
+            entrants[count], count = entrants[kind], count + 1
+    return count
+
+
+@compiled_in_place
+def _list_leavers(pool: Pool, draft: Draft, gains: Floats) -> int:
+    """The position of the weakest item of each kind."""
+    leavers, count = draft.leavers, 0
+    for kind in range(len(leavers)):
+        leavers[kind] = -1
+    for position, item in enumerate(draft.slate):
+        weakest = leavers[pool.kinds[item]]
+        if weakest < 0 or gains[item] < gains[draft.slate[weakest]] + TIE:
+            leavers[pool.kinds[item]] = position
+    for kind in range(len(leavers)):
+        if leavers[kind] >= 0:
+            leavers[count], count = leavers[kind], count + 1
+    return count
+
+
+@compiled_in_place
+def reorder(pool: Pool, draft: Draft, start: int, most_breach: float) -> bool:
+    """Exchanges two positions from `start` on, if that leaves no more than the given breach."""
+    for one in range(len(draft.slate) - 1, start, -1):
+        for other in range(one - 1, start - 1, -1):
+            if breach_if_exchanged(pool, draft, one, other) <= most_breach:
+                exchange(pool, draft, one, other)
+                return True
+    return False
+
+
+@compiled_in_place
+def order_matters(pool: Pool) -> bool:
+    for rule in range(len(pool.limits)):
+        first, end, span = pool.limits[rule, FIRST], pool.limits[rule, END], pool.limits[rule, SPAN]
+        if first > 0 or end < len(pool.plan) or 0 < span < end:
+            return True
+    return False
+
+
+@compiled_in_place
+def repair(pool: Pool, draft: Draft, gains: Floats) -> bool:
+    """Takes the steps that lose least gain for the breach they remove. False if it gets stuck."""
+    while total_breach(pool, draft) > 0:
+        before = total_breach(pool, draft)
+        if order_matters(pool) and reorder(pool, draft, 0, before - TOLERANCE):
+            continue
+        least_cost, place, entrant = np.inf, -1, -1
+        for index in range(_list_entrants(pool, draft, gains, draft.kinds_are_exact)):
+            item = draft.entrants[index]
+            for position in range(len(draft.slate) - 1, -1, -1):
+                loss = max(gains[draft.slate[position]] - gains[item], 0.0)
+                needed = max(loss / least_cost, TOLERANCE) if least_cost > TIE else np.inf
+                if needed <= before:
+                    removed = before - breach_if_replaced(pool, draft, position, item, before - needed)
+                    if removed >= needed and loss / removed < least_cost - TIE:
+                        least_cost, place, entrant = loss / removed, position, item
+        if place < 0:
+            return False
+        replace(pool, draft, place, entrant)
+    return True
+
+
+@compiled_in_place
+def improve(pool: Pool, draft: Draft, gains: Floats, start: int) -> None:
+    """Replaces items from position `start` on, one at a time, while that gains and keeps the rules."""
+    while True:
+        most, place, entrant = 0.0, -1, -1
+        for index in range(_list_entrants(pool, draft, gains, draft.kinds_are_exact)):
+            item = draft.entrants[index]
+            for position in range(len(draft.slate) - 1, start - 1, -1):
+                gain = gains[item] - gains[draft.slate[position]]
+                if gain > most + TIE and breach_if_replaced(pool, draft, position, item, 0.0) == 0:
+                    most, place, entrant = gain, position, item
+        if place < 0:
+            return
+        replace(pool, draft, place, entrant)
+
+
+@compiled_in_place
+def _improve_a_pair(pool: Pool, draft: Draft, gains: Floats) -> bool:
+    """Overlapping rules can need two changes at once, as when one item serves for two."""
+    entrants, leavers, slate = draft.entrants, draft.leavers, draft.slate
+    entering = min(_list_entrants(pool, draft, gains, True), MOST_KINDS_IN_PAIRS)
+    leaving = _list_leavers(pool, draft, gains)
+    most, move = 0.0, (-1, -1, -1, -1)
+    for a in range(leaving):
+        for b in range(a):
+            lost = gains[slate[leavers[a]]] + gains[slate[leavers[b]]]
+            for c in range(entering):
+                for d in range(c):
+                    gain = gains[entrants[c]] + gains[entrants[d]] - lost
+                    if gain > most + TIE:
+                        leaver = replace(pool, draft, leavers[a], entrants[c])
+                        if breach_if_replaced(pool, draft, leavers[b], entrants[d], 0.0) == 0:
+                            most, move = gain, (leavers[a], entrants[c], leavers[b], entrants[d])
+                        replace(pool, draft, leavers[a], leaver)
+    if most > 0:
+        replace(pool, draft, move[0], move[1])
+        replace(pool, draft, move[2], move[3])
+    return most > 0
+
+
+@compiled_in_place
+def optimise(pool: Pool, draft: Draft, gains: Floats) -> None:
+    improve(pool, draft, gains, 0)
+    while len(pool.limits) > 1 and _improve_a_pair(pool, draft, gains):
+        improve(pool, draft, gains, 0)
+
+
+@compiled_in_place
+def fill_with_best(gains: Floats, slate: Ints) -> None:
+    """The best items in order; quick where the gains are nearly sorted."""
+    for item in range(len(gains)):
+        place = min(item, len(slate))
+        while place and gains[item] > gains[slate[place - 1]] + TIE:
+            if place < len(slate):
+                slate[place] = slate[place - 1]
+            place -= 1
+        if place < len(slate):
+            slate[place] = item
+
+
+@compiled_in_place
+def _ask_no_more_than_there_is(pool: Pool) -> None:
+    for rule, limit in enumerate(pool.limits):
+        if pool.is_count[rule]:
+            matching, slots = 0.0, limit[END] - limit[FIRST]
+            for item in range(len(pool.items)):
+                matching += pool.amounts[item, rule]
+            limit[LOW] = min(np.ceil(limit[LOW]), matching, slots)
+            limit[HIGH] = max(np.floor(limit[HIGH]), slots - (len(pool.items) - matching), 0.0)
+
+
+@compiled
+def find_plan(pool: Pool) -> bool:
+    """Fills in `pool.plan`, and says whether it keeps the limits."""
+    _ask_no_more_than_there_is(pool)
+    gains = np.empty(len(pool.items))
+    for item in range(len(gains)):
+        gains[item] = pool.relevance[item] + pool.bias[item]
+    fill_with_best(gains, pool.plan)
+    draft = draft_of(pool, pool.plan)
+    is_kept = repair(pool, draft, gains)
+    for position, item in enumerate(draft.slate):
+        pool.plan[position] = item
+    return is_kept

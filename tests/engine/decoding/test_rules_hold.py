@@ -1,0 +1,127 @@
+"""The default decoder against brute force."""
+
+import itertools
+import math
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from slatepace.engine.decoding import Bound, Cap, decode_slate
+
+
+def breach(rule, slate):
+    window = list(slate[: rule.last])
+    if isinstance(rule, Bound):
+        total = sum(float(rule.amounts[item]) for item in window[rule.first - 1 :])
+        return round(max(rule.at_least - total, 0) + max(total - rule.at_most, 0), 6)
+    span = min(rule.within or len(window), len(window))
+    excess = 0
+    for start in range(len(window) - span + 1):
+        counts = Counter(key for key in rule.keys[window[start : start + span]].ravel() if key >= 0)
+        excess += sum(max(count - rule.at_most, 0) for count in counts.values())
+    return excess
+
+
+def breaches(rules, slate):
+    return [breach(rule, slate) for rule in rules]
+
+
+def count_rule(rng, size, k):
+    low, high = sorted(rng.integers(0, k + 1, 2))
+    sides = [{"at_least": low}, {"at_most": high}, {"at_least": low, "at_most": high}]
+    return Bound(rng.random(size) < rng.uniform(0.2, 0.7), **sides[rng.integers(3)])
+
+
+def rich_rule(rng, size, k):
+    matches, position = rng.random(size) < 0.4, int(rng.integers(1, k + 1))
+    authors = rng.integers(-1, 3, size)
+    genres = np.where(rng.random((size, 3)) < 0.4, np.arange(3), -1)
+    choices = [
+        count_rule(rng, size, k),
+        Bound(matches, at_least=1, first=position, last=position),
+        Bound(matches, at_least=rng.integers(1, position + 1), last=position),
+        Bound(rng.integers(1, 60, size) * 1.5, at_most=rng.integers(20, 50) * k),
+        Bound(rng.normal(size=size).round(2) * matches, at_least=0.5),
+        Cap(authors, rng.integers(1, 3)),
+        Cap(authors, 1, within=2),
+        Cap(authors, 1, last=position),
+        Cap(genres, 2),
+    ]
+    return choices[rng.integers(len(choices))]
+
+
+def check(rules, slate, every_slate, k):
+    assert len(set(slate.items)) == k
+    found = breaches(rules, slate.items)
+    assert found == min(breaches(rules, other) for other in every_slate)
+    assert [outcome.met for outcome in slate.outcomes] == [not each for each in found]
+    assert all(outcome.met != bool(outcome.reason) for outcome in slate.outcomes)
+    return not any(found)
+
+
+def test_overlapping_counts_are_met_or_give_way_from_the_lowest_rank():
+    feasible, kept, possible = 0, 0.0, 0.0
+    for seed in range(3000):
+        rng = np.random.default_rng(seed)
+        size, k = rng.integers(5, 10), rng.integers(2, 5)
+        scores = rng.random(size)
+        rules = [count_rule(rng, size, k) for _ in range(rng.integers(1, 9) if seed % 10 == 0 else 3)]
+        slate, every_slate = decode_slate(scores, k, rules), list(itertools.combinations(range(size), k))
+        if check(rules, slate, every_slate, k):
+            feasible += 1
+            kept += scores[slate.items].sum()
+            possible += max(scores[list(s)].sum() for s in every_slate if not any(breaches(rules, s)))
+    assert 1000 < feasible < 2700
+    assert kept / possible > 0.998
+
+
+def test_pins_runs_sums_and_caps_hold_together():
+    feasible = 0
+    for seed in range(600):
+        rng = np.random.default_rng(seed)
+        size, k = 6, int(rng.integers(2, 5))
+        rules = [rich_rule(rng, size, k) for _ in range(rng.integers(1, 5))]
+        slate = decode_slate(rng.random(size), k, rules)
+        feasible += check(rules, slate, itertools.permutations(range(size), k), k)
+    assert 200 < feasible < 550
+
+
+@pytest.mark.parametrize("change", [lambda s: s + 100, lambda s: s * 1e-6, lambda s: s * 1e3 - 7])
+def test_shifted_or_scaled_scores_give_the_same_slate(change):
+    for seed in range(150):
+        rng = np.random.default_rng(seed)
+        size = rng.integers(12, 400)
+        scores = rng.normal(size=size).round(seed % 4)
+        rules = [count_rule(rng, size, 10), rich_rule(rng, size, 10)]
+        options = {"traits": rng.random((size, 1)), "prices": [0.3], "diversity_price": 0.2}
+        options["categories"] = rng.integers(0, 6, (size, 2)).tolist()
+        slates = [decode_slate(each, 10, rules, **options).items for each in (scores, change(scores))]
+        assert slates[0].tolist() == slates[1].tolist()
+
+
+def test_rules_reach_past_the_shortlist():
+    scores, authors = -np.arange(5000.0), np.arange(5000) // 1000
+    slate = decode_slate(scores, 10, [Cap(authors, 2)])
+    assert sorted(slate.items) == [start + offset for start in range(0, 5000, 1000) for offset in (0, 1)]
+    minutes = np.where(np.arange(5000) == 4321, 1000.0, 1 + np.arange(5000) % 7)
+    assert 4321 in decode_slate(scores, 10, [Bound(minutes, at_least=900)]).items
+
+
+def test_an_unmet_rule_says_why():
+    few, many = np.arange(20) < 2, np.arange(20) >= 2
+    rules = [Bound(few, at_least=3), Bound(many, at_least=9), Bound(many, at_least=11)]
+    assert [outcome.reason for outcome in decode_slate(np.arange(20), 10, rules).outcomes] == [
+        "only 2 eligible candidates match",
+        "it gave way to a quota above it",
+        "the slate has only 10 positions for it",
+    ]
+
+
+def test_odd_scores_and_sizes():
+    assert decode_slate([1, math.nan, math.inf, -math.inf, 2], 10).items.tolist() == [2, 4, 0, 1, 3]
+    assert decode_slate([math.nan] * 3, 2).items.tolist() == [0, 1]
+    assert decode_slate([1e308, -1e308, 0, 1], 4).items.tolist() == [0, 3, 2, 1]
+    assert decode_slate([], 10).items.tolist() == []
+    with pytest.raises(ValueError, match="rule 1 needs a finite value for each of 3"):
+        decode_slate([1, 2, 3], 2, [Bound(np.ones(2), at_least=1)])

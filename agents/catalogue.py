@@ -1,0 +1,142 @@
+"""Every item that anything has named, each with a row number."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from slatepace.agents.arms import stable_fraction
+from slatepace.agents.fields import Field, with_room, within_bounds
+from slatepace.engine.arrays import Floats, Ints, Mask
+from slatepace.schemas.inputs import Item
+from slatepace.schemas.match import Match
+
+AGE_FIELD = "item_age"
+DESCRIPTION = ("title", "categories", "tags", "author")
+# Requests name fields in their filters, so the number kept as arrays needs a limit.
+MOST_FIELDS = 128
+NAMED, SEEN, LISTED, WITHDRAWN = range(4)
+
+
+def value_of(item: Item | None, name: str) -> Any:
+    if item is None:
+        return None
+    return item.__dict__[name] if name in item.__dict__ else (item.model_extra or {}).get(name)
+
+
+class Catalogue:
+    """Arrays have one blank row at the end, so −1 is the row of any unknown id."""
+
+    def __init__(self) -> None:
+        self.ids: list[str] = []
+        self.items: list[Item | None] = []
+        self.has_listings = False
+        self.redescribed: set[int] = set()
+        self.version = 0
+        self._rows: dict[str, int] = {}
+        self._fields: dict[str, Field] = {}
+        self._status = np.full(1, NAMED, np.int8)
+        self._precedence, self._first_seen = np.zeros(1), np.full(1, np.nan)
+
+    @property
+    def rows(self) -> int:
+        return len(self.ids) + 1
+
+    @property
+    def precedence(self) -> Floats:
+        """Breaks ties alike on every worker, in whatever order items reached it."""
+        return self._precedence[: self.rows]
+
+    def intern(self, item_id: str, status: int = SEEN) -> int:
+        row = self._rows.setdefault(item_id, len(self.ids))
+        if row == len(self.ids):
+            self.ids.append(item_id)
+            self.items.append(None)
+            if self.rows > len(self._status):
+                self._status = with_room(self._status, self.rows, NAMED)
+                self._precedence = with_room(self._precedence, len(self._status), 0)
+                self._first_seen = with_room(self._first_seen, len(self._status), np.nan)
+                for field in self._fields.values():
+                    field.make_room(len(self._status))
+            self._precedence[row] = stable_fraction(item_id)
+            if "item_id" in self._fields:
+                self._fields["item_id"].set(row, item_id)
+            self.version += 1
+        if self._status[row] < status:
+            self._status[row], self.version = status, self.version + 1
+        return row
+
+    def put(self, item: Item) -> None:
+        row = self.intern(item.item_id)
+        old = self.items[row]
+        if (
+            old is None
+            or old.updated_at is None
+            or item.updated_at is None
+            or item.updated_at >= old.updated_at
+        ):
+            self._replace(row, item, WITHDRAWN if item.available is False else LISTED)
+            self.has_listings = True
+
+    def remove(self, item_id: str) -> None:
+        self._replace(self.intern(item_id), None, WITHDRAWN)
+
+    def _replace(self, row: int, item: Item | None, status: int) -> None:
+        old, self.items[row], self._status[row] = self.items[row], item, status
+        self.version += 1
+        for name, field in self._fields.items():
+            if name != "item_id" and (value := value_of(item, name)) != value_of(old, name):
+                field.set(row, value)
+        if any(value_of(item, name) != value_of(old, name) for name in DESCRIPTION):
+            self.redescribed.add(row)
+
+    def note_first_events(self, rows: Ints, times: Floats) -> None:
+        self._first_seen[rows] = np.fmin(self._first_seen[rows], times)
+
+    def get(self, item_id: str) -> Item | None:
+        row = self._rows.get(item_id)
+        return None if row is None else self.items[row]
+
+    def indices(self, ids: Iterable[str]) -> Ints:
+        find = self._rows.get
+        return np.array([find(item_id, -1) for item_id in ids], np.int64)
+
+    def field(self, name: str) -> Field:
+        field = self._fields.pop(name, None)
+        if field is None:
+            field = Field()
+            field.make_room(len(self._status))
+            for row, item in enumerate(self.items):
+                if (value := self.ids[row] if name == "item_id" else value_of(item, name)) not in (None, []):
+                    field.set(row, value)
+            if len(self._fields) >= MOST_FIELDS:
+                del self._fields[next(iter(self._fields))]
+        self._fields[name] = field
+        return field
+
+    def numbers(self, name: str) -> Floats:
+        return self.field(name).numbers[: self.rows]
+
+    def ages(self, now: float) -> Floats:
+        """Since `published_at` or else the first event. An item with neither is brand new."""
+        published = self.numbers("published_at")
+        return np.nan_to_num(now - np.where(np.isnan(published), self._first_seen[: self.rows], published))
+
+    def matching(self, match: Match, now: float) -> Mask:
+        matches = np.ones(self.rows, bool)
+        for name, condition in match.items():
+            if name == AGE_FIELD:
+                matches &= within_bounds(self.ages(now), condition)
+            else:
+                matches &= self.field(name).satisfies(condition, self.rows)
+        return matches
+
+    def members(self) -> Mask:
+        """What a request without candidates draws on: the listed items or, until there are any, all seen."""
+        return np.asarray(self._status[: self.rows] >= (LISTED if self.has_listings else SEEN))
+
+    def unavailable(self, now: float) -> Mask:
+        is_withdrawn = self._status[: self.rows] == WITHDRAWN
+        return np.asarray(
+            is_withdrawn | (self.numbers("expires_at") <= now) | (self.numbers("published_at") > now)
+        )

@@ -1,0 +1,75 @@
+"""Tells in plain words why each item of a slate is where it is."""
+
+from collections.abc import Mapping, Sequence
+
+from slatepace.agents.exploration import EXPLORATION
+from slatepace.schemas.outputs import Pacing, QuotaOutcome, RankedItem, Recommendation
+
+CAUSES = {
+    "unavailable": "withdrawn, expired or not yet published",
+    "exclude": "excluded by the request",
+    "filter": "outside the request's filter",
+    "dislike": "disliked",
+    "block_author": "by a blocked author",
+    "hide_own": "the user's own (hide_own)",
+    "consumed": "already consumed",
+}
+
+
+def explain(recommendation: Recommendation, pacing: Sequence[Pacing], titles: Mapping[str, str]) -> str:
+    steps = {step.position: step for step in pacing}
+    lines = [*_background(recommendation), *map(_quota_line, recommendation.quotas), ""]
+    for item in recommendation.items:
+        name = f"{titles[item.item_id]} ({item.item_id})" if item.item_id in titles else item.item_id
+        lines.append(f"{item.position:>3}. {name}: {_why(item, steps.get(item.position), recommendation)}.")
+    # Ids and titles are other people's text, which must not steer a terminal.
+    return "\n".join("".join(letter if letter.isprintable() else " " for letter in line) for line in lines)
+
+
+def _background(answer: Recommendation) -> list[str]:
+    arm = f", arm {answer.arm}" if answer.arm else ""
+    model = answer.model_version or "none"
+    weights = ", ".join(f"{name} {weight:.0%}" for name, weight in answer.preference.items())
+    lines = [
+        f"Request {answer.request_id} for user {answer.user_id} (group {answer.group}).",
+        f"Policy {answer.surface}, version {answer.policy_version}{arm}; model {model}.",
+        f"Preference: {weights}. "
+        + (
+            f"It chose point {answer.front.point} of front {answer.front.version}."
+            if answer.front
+            else "No front applied, so only relevance and quotas counted."
+        ),
+    ]
+    lines += [f"The guardrail '{name}' shifted the preference." for name in answer.guardrails]
+    if answer.degraded:
+        lines.append("The request had waited too long, so it was answered without the model.")
+    for cause, count in answer.removed.items():
+        lines.append(f"Left out: {count:,} {CAUSES.get(cause, f'at the frequency cap {cause!r}')}.")
+    return lines
+
+
+def _quota_line(quota: QuotaOutcome) -> str:
+    verdict = "met" if quota.met else f"not met: {quota.reason}"
+    return f"Quota '{quota.name}': {quota.achieved:.6g} against {quota.target:.6g}, {verdict}."
+
+
+def _why(item: RankedItem, step: Pacing | None, answer: Recommendation) -> str:
+    if item.propensity is not None:
+        return f"a new item in the {EXPLORATION} slot, drawn with probability {item.propensity:.3g}"
+    if step is None:
+        return f"relevance {item.score:.3g}; no pacing was kept for this request"
+    reasons = [f"number {step.relevance_rank} by relevance among those shortlisted"]
+    counted = {each.name: each for each in step.constraints if each.contribution}
+    for name in step.placed_by:
+        if name == EXPLORATION:
+            reasons.append(f"the {EXPLORATION} slot kept a better item out of this position")
+        else:
+            reasons.append(f"the quota '{name}' put it ahead of a more relevant item")
+    reasons += [f"counts toward '{name}' ({each.cumulative:g} so far)" for name, each in counted.items()]
+    if not step.placed_by and step.relevance_rank > item.position:
+        if step.objective_bonus > 0:
+            reasons.append("moved up by the user's preference")
+        else:
+            fit = "its fit with the items above it" + (" or the user's preference" if answer.front else "")
+            reasons.append(f"moved up by {fit}, or past items that were just shown")
+    return "; ".join(reasons)

@@ -1,0 +1,57 @@
+"""Keeps, for each item that the model never saw, the known items most like it."""
+
+import re
+
+import numpy as np
+
+from slatepace.agents.catalogue import Catalogue
+from slatepace.engine.arrays import Floats, Ints
+from slatepace.engine.similar import Neighbours, WordIndex
+from slatepace.schemas.inputs import Item
+
+# Indexing every known item takes a while, and a few edited ones hardly move the answer.
+EDITS_BEFORE_REINDEXING = 0.01
+
+
+def words_of(item: Item | None) -> set[str]:
+    if item is None:
+        return set()
+    labels = {f"category {name}" for name in item.categories} | {f"tag {name}" for name in item.tags}
+    author = {f"author {item.author}"} if item.author else set()
+    return labels | author | set(re.findall(r"\w\w+", (item.title or "")[:500].casefold()))
+
+
+class Newcomers:
+    def __init__(self, catalogue: Catalogue, known_rows: Ints) -> None:
+        self._catalogue, self._known = catalogue, dict.fromkeys(known_rows.tolist())
+        self._index: WordIndex | None = None
+        self._edits = 0
+        self._waiting: set[int] = set(range(len(catalogue.ids))) - self._known.keys()
+        self._found: dict[int, tuple[Ints, Floats]] = {}
+        self._neighbours = Neighbours.of({})
+
+    def neighbours(self) -> Neighbours:
+        catalogue = self._catalogue
+        edited, catalogue.redescribed = catalogue.redescribed, set()
+        self._edits += sum(row in self._known for row in edited)
+        self._waiting.update(row for row in edited if row not in self._known)
+        if self._index is not None and self._edits > EDITS_BEFORE_REINDEXING * len(self._known):
+            self._index, self._waiting = None, set(range(len(catalogue.ids))) - self._known.keys()
+        if self._waiting and self._known:
+            if self._index is None:
+                self._index = WordIndex({row: words_of(catalogue.items[row]) for row in self._known})
+                self._edits = 0
+            for row in self._waiting:
+                self._found.pop(row, None)
+                if nearest := self._index.nearest(words_of(catalogue.items[row])):
+                    self._found[row] = nearest
+            self._neighbours = Neighbours.of(self._found)
+        self._waiting.clear()
+        return self._neighbours
+
+
+def neighbour_rows(neighbours: Neighbours, rows: int) -> Ints:
+    """For each catalogue row, its row among the neighbours, or −1."""
+    places = np.full(rows, -1)
+    places[neighbours.items] = np.arange(len(neighbours.items))
+    return places

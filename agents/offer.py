@@ -1,0 +1,63 @@
+"""The candidates that one request draws on."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from slatepace.agents.catalogue import Catalogue
+from slatepace.engine.arrays import Floats, Ints
+from slatepace.schemas.inputs import Candidate
+
+A = TypeVar("A", bound=np.ndarray)
+
+
+class Offer(NamedTuple):
+    """The whole catalogue, or with `rows` some of it and perhaps items outside it. A place is an index."""
+
+    catalogue: Catalogue
+    ids: list[str]
+    rows: Ints | None = None
+    place_of: dict[str, int] | None = None
+    given_scores: Floats | None = None
+
+    @classmethod
+    def whole(cls, catalogue: Catalogue) -> "Offer":
+        return cls(catalogue, catalogue.ids)
+
+    @classmethod
+    def part(cls, catalogue: Catalogue, ids: list[str], scores: Floats | None = None) -> "Offer":
+        return cls(
+            catalogue, ids, catalogue.indices(ids), dict(zip(ids, range(len(ids)), strict=True)), scores
+        )
+
+    @classmethod
+    def listed(cls, catalogue: Catalogue, candidates: list[Candidate], has_model: bool) -> "Offer":
+        """A repeated candidate keeps its best score. With no model, one without a score goes last."""
+        scores = {candidate.item_id: candidate.score for candidate in candidates}
+        if len(scores) < len(candidates):
+            for candidate in candidates:
+                best, score = scores[candidate.item_id], candidate.score
+                if score is not None and (best is None or math.isnan(best) or score > best):
+                    scores[candidate.item_id] = score
+        values = list(scores.values())
+        unscored = values.count(None)
+        is_scored = unscored == 0 or (unscored < len(values) and not has_model)
+        return cls.part(catalogue, list(scores), np.array(values, float) if is_scored else None)
+
+    def take(self, by_row: A) -> A:
+        return by_row if self.rows is None else by_row[self.rows]  # type: ignore[return-value]
+
+    def rows_at(self, places: Ints) -> Ints:
+        return places if self.rows is None else self.rows[places]
+
+    def places(self, ids: Iterable[str]) -> Ints:
+        """One for each id, or −1."""
+        if self.place_of is None:
+            return self.catalogue.indices(ids)
+        return np.array([self.place_of.get(item_id, -1) for item_id in ids], np.int64)
+
+    def places_among(self, ids: Iterable[str]) -> Ints:
+        places = self.places(ids)
+        return places[places >= 0]

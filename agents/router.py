@@ -1,0 +1,55 @@
+"""Checks incoming messages and says which partition each belongs to."""
+
+import zlib
+
+from pydantic import ValidationError
+
+from slatepace.schemas.errors import InputError, describe
+from slatepace.schemas.fields import HOUR, MAX_MESSAGE_BYTES
+from slatepace.schemas.inputs import Event, Expire, Forget, Item, Request
+from slatepace.schemas.policy import Policy
+
+PARTITIONS = 8
+MOST_CLOCK_SKEW = HOUR
+MODELS: dict[str, type[Event | Request | Item | Policy]] = {
+    "events": Event,
+    "requests": Request,
+    "items": Item,
+    "policy": Policy,
+}
+
+UserMessage = Event | Request | Forget | Expire
+
+
+def check(topic: str, payload: bytes, received_at: float) -> Event | Request | Item | Policy:
+    if len(payload) > MAX_MESSAGE_BYTES:
+        raise InputError(f"{len(payload):,} bytes are more than the limit of {MAX_MESSAGE_BYTES:,}")
+    try:
+        message = MODELS[topic].model_validate_json(payload)
+    except ValidationError as error:
+        raise InputError(describe(error)) from None
+    if isinstance(message, Event | Request):
+        check_time(message, received_at)
+    if isinstance(message, Request) and message.timestamp is None:
+        message.timestamp = received_at
+    return message
+
+
+def check_time(message: Event | Request, received_at: float) -> None:
+    """A time far ahead would make everything else look ancient."""
+    if message.timestamp is not None and message.timestamp > received_at + MOST_CLOCK_SKEW:
+        hours = (message.timestamp - received_at) / HOUR
+        raise InputError(f"timestamp: {hours:,.1f} hours in the future, and the limit is one")
+    if isinstance(message, Request):
+        for event in message.events:
+            check_time(event, received_at)
+
+
+def partition_of(message: UserMessage, partitions: int) -> int:
+    """By user, whatever key or partitioner the sender used. A guest's event goes by its item."""
+    key = message.user_id or getattr(message, "item_id", "")
+    return zlib.crc32(key.encode()) % partitions
+
+
+def builder_of(group: str, partitions: int) -> int:
+    return zlib.crc32(group.encode()) % partitions

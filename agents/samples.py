@@ -1,0 +1,141 @@
+"""The front agent's memory: each group's recent pools and users, and when its front is due."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from slatepace.agents.front import FrontJob
+from slatepace.agents.records import NEVER, User
+from slatepace.agents.snapshot import Snapshot, Variant
+from slatepace.agents.task import Task, score_together
+from slatepace.engine.decoding.pool import Pool
+from slatepace.schemas.inputs import Request
+from slatepace.schemas.outputs import EVERYONE, Front, front_key
+
+SAMPLE = 64
+SMALLEST_GROUP = 16
+MOST_GROUPS = 256
+
+
+@dataclass
+class _Sample:
+    versions: tuple[str, str | None]
+    pools: deque[Pool] = field(default_factory=lambda: deque(maxlen=SAMPLE))
+    pools_seen: int = 0
+    # How things stood at the last build.
+    built_at: float = NEVER
+    version: int = 0
+    pools_then: int = 0
+    events_then: int = 0
+
+
+@dataclass
+class _Group:
+    users: dict[str, None] = field(default_factory=dict)
+    events: int = 0
+    samples: dict[str, _Sample] = field(default_factory=dict)
+    is_ours: bool = True
+
+
+class Samples:
+    def __init__(self, snapshot: Snapshot, user_of: Callable[[str], User]) -> None:
+        self._snapshot, self._user_of = snapshot, user_of
+        self._groups = {EVERYONE: _Group()}
+
+    def _add_group(self, name: str) -> _Group:
+        if len(self._groups) > MOST_GROUPS:
+            others = (other for other in self._groups if other != EVERYONE)
+            del self._groups[min(others, key=lambda other: self._groups[other].events)]
+        self._groups[name] = _Group()
+        return self._groups[name]
+
+    def _sample(self, group: _Group, variant: Variant) -> _Sample:
+        versions = variant.version, self._snapshot.model_version
+        if variant.name not in group.samples or group.samples[variant.name].versions != versions:
+            group.samples[variant.name] = _Sample(versions)
+        return group.samples[variant.name]
+
+    def note_user(self, name: str, user_id: str) -> None:
+        for group in (self._groups[EVERYONE], self._groups.get(name) or self._add_group(name)):
+            group.events += 1
+            if group.is_ours and user_id not in group.users:
+                group.users[user_id] = None
+                if len(group.users) > SAMPLE:
+                    del group.users[next(iter(group.users))]
+
+    def forget_user(self, user_id: str) -> None:
+        for group in self._groups.values():
+            group.users.pop(user_id, None)
+
+    def note_pool(self, name: str, variant: Variant, pool: Pool) -> None:
+        for each in {name, EVERYONE}:
+            group = self._groups.get(each) or self._add_group(each)
+            if group.is_ours:
+                sample = self._sample(group, variant)
+                sample.pools.append(pool)
+                sample.pools_seen += 1
+
+    def jobs(self, now: float, owns: Callable[[str], bool]) -> Iterator[FrontJob]:
+        variants = [variant for variant in self._snapshot.variants if variant.policy.relevance_budget]
+        for name, group in list(self._groups.items()):
+            group.is_ours = owns(name)
+            if not group.is_ours:
+                group.samples.clear()
+                continue
+            for variant in variants:
+                sample = self._sample(group, variant)
+                if self._is_due(name, group, sample, variant, now) and (
+                    job := self._job(name, sample, variant, now)
+                ):
+                    yield job
+
+    def _is_due(self, name: str, group: _Group, sample: _Sample, variant: Variant, now: float) -> bool:
+        """A group has changed when about half of what its front was built from is new."""
+        if now < sample.built_at + variant.policy.front_period:
+            return False
+        if len(sample.pools) + len(group.users) < (1 if name == EVERYONE else SMALLEST_GROUP):
+            return False
+        if sample.built_at == NEVER and not self._snapshot.current_front(name, variant):
+            return True
+        if sample.pools_seen - sample.pools_then >= min(max(sample.pools_then, SMALLEST_GROUP), SAMPLE // 2):
+            return True
+        return len(sample.pools) < SMALLEST_GROUP and group.events >= 2 * sample.events_then + SAMPLE
+
+    def _job(self, name: str, sample: _Sample, variant: Variant, now: float) -> FrontJob | None:
+        snapshot, group, pools = self._snapshot, self._groups[name], list(sample.pools)
+        sample.built_at, sample.pools_then, sample.events_then = now, sample.pools_seen, group.events
+        # Real pools are what will be served; histories stand in only until there are enough of them.
+        stand_ins = list(group.users)[: SAMPLE - len(pools)] if len(pools) < SMALLEST_GROUP else []
+        time = snapshot.view.clock if snapshot.view.clock > NEVER else now
+        tasks = [
+            Task.of(
+                Request(request_id=str(index), user_id="sample", timestamp=time),
+                user,
+                snapshot,
+                variant,
+                False,
+            )
+            for index, user in enumerate([User(), *map(self._user_of, stand_ins)])
+        ]
+        score_together(tasks)
+        newcomer, *others = tasks
+        pools += [task.pool() for task in others if task.k]
+        if not pools:
+            sample.built_at = NEVER
+            return None
+        last = snapshot.fronts.get(front_key(name, variant.name))
+        sample.version = max(sample.version, last.version if last else 0) + 1
+        draft = Front(
+            group=name,
+            variant=variant.name,
+            version=sample.version,
+            built_at=now,
+            policy_version=variant.version,
+            model_version=snapshot.model_version,
+            points=last.points if last else [],
+        )
+        slate_pool = newcomer.pool() if newcomer.k else None
+        slate_ids = [newcomer.offer.ids[place] for place in slate_pool.items] if slate_pool else []
+        return FrontJob(
+            draft, variant.objectives.tolist(), variant.policy.relevance_budget, pools, slate_pool, slate_ids
+        )

@@ -1,0 +1,79 @@
+"""Individuals that are slates: distinct rows of one pool that keep its rules."""
+
+import numpy as np
+
+from slatepace.engine.arrays import Floats, Ints
+from slatepace.engine.compiled import compiled
+from slatepace.engine.decoding.draft import breach_if_replaced, draft_of, replace, total_breach
+from slatepace.engine.decoding.objectives import measure
+from slatepace.engine.decoding.paced import slates_at
+from slatepace.engine.decoding.pool import Pool
+from slatepace.engine.fronts.moead import Scored
+from slatepace.engine.fronts.prices import PriceEncoding, deviations, share_kept
+
+ATTEMPTS = 8
+
+
+@compiled
+def _children(pool: Pool, mothers: Ints, fathers: Ints, dice: Floats) -> Ints:
+    """Each mother takes one or two items, from the father or the pool, wherever the rules still hold."""
+    children, k = mothers.copy(), mothers.shape[1]
+    draft = draft_of(pool, mothers[0])
+    for child in range(len(children)):
+        for position in range(k):
+            replace(pool, draft, position, mothers[child, position])
+        for item in mothers[child]:
+            draft.is_used[item] = True
+        for attempt in range(ATTEMPTS):
+            source, place, second_place, pick, second_pick, luck = dice[child, attempt]
+            position, second_position = int(place * k), int(second_place * k)
+            item = fathers[child, int(pick * k)] if source < 0.5 else int(pick * len(pool.items))
+            if draft.is_used[item]:
+                continue
+            leaver = replace(pool, draft, position, item)
+            if total_breach(pool, draft) > 0:
+                # Overlapping rules can let an item in only together with another.
+                partner = int(second_pick * len(pool.items))
+                if (
+                    draft.is_used[partner]
+                    or breach_if_replaced(pool, draft, second_position, partner, 0.0) > 0
+                ):
+                    replace(pool, draft, position, leaver)
+                    continue
+                replace(pool, draft, second_position, partner)
+            if luck < 0.6:
+                break
+        for position in range(k):
+            children[child, position] = draft.slate[position]
+    return children
+
+
+class SlateEncoding:
+    """`objectives` are columns of `measure`, so relevance can be one, or be held to a budget."""
+
+    def __init__(self, pool: Pool, objectives: Ints, budget: float = np.inf) -> None:
+        self._pool, self._objectives, self._budget = pool, objectives, budget
+        self._relevance_column = pool.traits.shape[1] + 1
+        self.unpriced = slates_at(pool, np.zeros((1, self._relevance_column)))
+        self._best_relevance = measure(pool, self.unpriced)[0, -1]
+
+    def seed(self, weights: Floats, rng: np.random.Generator) -> Ints:
+        """The decoder's slate at prices in proportion to each weight vector."""
+        spreads = deviations([self._pool])
+        spreads[spreads == 0] = np.inf
+        if np.isfinite(self._budget):
+            pricing = PriceEncoding([self._pool], self._objectives, spreads, self._budget)
+            return slates_at(self._pool, pricing.prices(pricing.seed(weights, rng)))
+        whole = np.zeros((len(weights), self._relevance_column + 1))
+        whole[:, self._objectives] = weights
+        per_relevance = (self._pool.relevance.std() or 1.0) / np.maximum(whole[:, -1:], 1e-3)
+        return slates_at(self._pool, whole[:, :-1] / spreads * per_relevance)
+
+    def vary(self, mothers: Ints, fathers: Ints, rng: np.random.Generator) -> Ints:
+        return _children(self._pool, mothers, fathers, rng.random((len(mothers), ATTEMPTS, 6)))
+
+    def evaluate(self, genomes: Ints) -> Scored:
+        measures = measure(self._pool, genomes)
+        excess = np.maximum(1 - share_kept(measures[:, -1], self._best_relevance) - self._budget, 0)
+        # Rounded, or the same items in another order could pass for a different point.
+        return Scored(genomes, np.ascontiguousarray(measures[:, self._objectives].round(12)), excess)

@@ -1,0 +1,34 @@
+"""From evidence to a preference: weights over the policy's objectives that add up to one."""
+
+import numpy as np
+
+from slatepace.engine.arrays import Floats
+
+# A lift of half a deviation makes an objective weigh e times as much.
+SHARPNESS = 2.0
+
+
+def blended(prior: Floats, lifts: Floats, amount: float, prior_amount: float, bound: float = 1.0) -> Floats:
+    """Moves from the prior toward what the lifts say, by the evidence's share and no further than `bound`."""
+    own = np.exp(SHARPNESS * (lifts - lifts.max()))
+    move = (own / own.sum() - prior) * amount / (amount + prior_amount)
+    return prior + move * min(1.0, bound / max(np.abs(move).max(), 1e-12))
+
+
+def with_stated(learned: Floats, stated: Floats) -> Floats:
+    """Stated weights stand, and objectives stated as NaN share what is left as they were learned."""
+    is_free = np.isnan(stated)
+    left = max(1 - np.nansum(stated), 0.0)
+    weights = np.where(is_free, left * learned / max(learned[is_free].sum(), 1e-12), stated)
+    return weights / weights.sum() if weights.sum() > 0 else learned
+
+
+def shifted(weights: Floats, shifts: Floats) -> Floats:
+    moved = np.maximum(weights + shifts, 0)
+    return moved / moved.sum() if moved.any() else weights
+
+
+def smoothed(weights: Floats, step: float) -> Floats:
+    """Rounds to whole steps, so that a change too small to mean anything changes nothing."""
+    steps = np.round(weights / step + 1e-9) if step else weights
+    return steps / steps.sum()

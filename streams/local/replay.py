@@ -1,0 +1,38 @@
+"""Writes what the pipeline makes of a log to files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from slatepace.agents.answer import Answer
+from slatepace.files.log import Log
+from slatepace.files.topics import TopicWriter
+from slatepace.schemas.outputs import DeadLetter, Front
+from slatepace.streams.local.pipeline import Pipeline
+from slatepace.streams.local.timeline import as_it_happened
+
+
+@dataclass
+class Summary:
+    dead_letters: list[DeadLetter]
+    recommendations: int = 0
+    fronts: int = 0
+
+
+def write_replay(log: Log, pipeline: Pipeline, folder: Path) -> Summary:
+    summary = Summary(list(log.dead_letters))
+    with TopicWriter(folder) as writer:
+        for output in pipeline.feed(as_it_happened(log.messages(), log.item_versions)):
+            if isinstance(output, Answer):
+                summary.recommendations += 1
+                writer.write("recommendations", output.recommendation)
+                for step in output.pacing:
+                    writer.write("pacing", step)
+            elif isinstance(output, Front):
+                summary.fronts += 1
+                writer.write("fronts", output)
+            else:
+                summary.dead_letters.append(output)
+        for letter in summary.dead_letters:
+            writer.write("dead-letters", letter)
+    pipeline.flush()
+    return summary

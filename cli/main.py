@@ -2,7 +2,7 @@
 
 import typer
 
-from slatepace.cli import bus, experiment, operations
+from slatepace.cli import bus, demo, experiment, operations, replay, simulate, train
 from slatepace.cli.errors import reported_plainly
 
 app = typer.Typer(
@@ -18,6 +18,10 @@ def main(context: typer.Context) -> None:
     context.with_resource(reported_plainly())
 
 
+demo.register(app)
+train.register(app)
+replay.register(app)
 bus.register(app)
 operations.register(app)
 experiment.register(app)
+simulate.register(app)

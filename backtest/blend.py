@@ -1,0 +1,105 @@
+"""Fits the weights of relevance's terms to what users chose, on a stretch that the model has not seen."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+
+from slatepace.agents.decode import Work
+from slatepace.agents.scoring import repeats_of
+from slatepace.agents.task import Task
+from slatepace.backtest.questions import Question, before_their_events
+from slatepace.engine.arrays import Floats
+from slatepace.engine.decoding.pool import BARRED
+from slatepace.engine.models.scorer import Model
+from slatepace.engine.relevance import ITEM_TERMS, MODEL_TERMS, SETTINGS, TERMS, Setting, default_weights
+from slatepace.files.log import Log
+from slatepace.schemas.policy import Policy
+from slatepace.streams.local.pipeline import Pipeline
+from slatepace.streams.local.timeline import as_it_happened
+
+LEADERS, OTHERS = 100, 200
+FEWEST_CHOICES = 30
+# The defaults count for about this many requests.
+PRIOR_STRENGTH = 2.0
+MODEL_COLUMNS = slice(len(ITEM_TERMS), len(ITEM_TERMS) + len(MODEL_TERMS))
+
+
+class Choice(NamedTuple):
+    """Some of one request's candidates: their terms, how many each stands for, and their share of its hits."""
+
+    terms: Floats
+    stands_for: Floats
+    chosen: Floats
+
+
+def _choice(task: Task, question: Question, rng: np.random.Generator) -> Choice | None:
+    is_open = task.states != BARRED
+    hits = task.offer.places_among(question.taken)
+    hits = hits[is_open[hits]]
+    if not len(hits):
+        return None
+    repeats, repeat_terms = repeats_of(task.user, task.offer, task.now)
+    is_certain = np.zeros(len(is_open), bool)
+    leaders = np.argsort(np.where(is_open, -task.scores, np.inf), kind="stable")[:LEADERS]
+    is_certain[np.concatenate([hits, repeats, leaders])] = True
+    rest = np.flatnonzero(is_open & ~is_certain)
+    drawn = rng.choice(rest, min(len(rest), OTHERS), replace=False)
+    places = np.concatenate([np.flatnonzero(is_open & is_certain), drawn])
+    personal = np.zeros((len(is_open), len(TERMS) - len(ITEM_TERMS)))
+    personal[repeats, len(MODEL_TERMS) :] = repeat_terms
+    if task.logits:
+        personal[:, : len(MODEL_TERMS)] = np.column_stack(task.logits)
+    terms = np.hstack([task.view.item_terms[task.offer.rows_at(places)], personal[places]])
+    stands_for = np.where(is_certain[places], 1.0, len(rest) / max(len(drawn), 1))
+    return Choice(terms.astype(np.float32), stands_for, np.isin(places, hits) / len(hits))
+
+
+def fitted_weights(choices: Sequence[Choice], prior: Floats, uses_model: bool = True) -> Floats:
+    """Maximum likelihood for a softmax over each request's candidates, pulled gently toward the prior."""
+    terms, stands_for, chosen = (np.concatenate(parts, dtype=float) for parts in zip(*choices, strict=True))
+    terms[:, MODEL_COLUMNS] *= uses_model
+    sizes = [len(choice.chosen) for choice in choices]
+    starts, owners = np.cumsum([0, *sizes[:-1]]), np.repeat(np.arange(len(sizes)), sizes)
+
+    def loss(weights: Floats) -> tuple[float, Floats]:
+        scores = terms @ weights
+        scores -= np.maximum.reduceat(scores, starts)[owners]
+        odds = np.exp(scores) * stands_for
+        totals, away = np.add.reduceat(odds, starts), weights - prior
+        value = np.log(totals).sum() - chosen @ scores + PRIOR_STRENGTH * away @ away
+        return value, (odds / totals[owners] - chosen) @ terms + 2 * PRIOR_STRENGTH * away
+
+    return np.asarray(minimize(loss, prior, jac=True, method="L-BFGS-B", options={"ftol": 1e-7}).x)
+
+
+def fit_blend(log: Log, model: Model, questions: Sequence[Question], seed: int) -> dict[str, float]:
+    question_of, rng = {each.request.request_id: each for each in questions}, np.random.default_rng(seed)
+    choices: dict[Setting, list[Choice]] = defaultdict(list)
+
+    def watch(work: Work) -> None:
+        task = work.task
+        if task.offer.given_scores is None and (
+            choice := _choice(task, question_of[task.request.request_id], rng)
+        ):
+            # Newcomers are few, so their weights are fitted to everyone with the model left out.
+            for setting in {task.setting, SETTINGS[task.request.candidates is not None, False]}:
+                choices[setting].append(choice)
+
+    policy = Policy(relevance_budget=0, feedback=0, pacing_sample=0)
+    messages = as_it_happened(
+        before_their_events(log.events(), questions), log.item_versions, hides_undated=True
+    )
+    for _ in Pipeline(model, [policy], partitions=1, watcher=watch).feed(messages):
+        pass
+    blend = {}
+    for setting in sorted(choices):
+        if len(choices[setting]) >= FEWEST_CHOICES:
+            weights = fitted_weights(choices[setting], default_weights(setting), "newcomer" not in setting)
+            blend |= {
+                f"{setting}.{term}": round(each, 5)
+                for term, each in zip(TERMS, weights.tolist(), strict=True)
+            }
+    return blend

@@ -1,0 +1,128 @@
+"""The requests that a log is judged on, and what each user did next."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+from pydantic import BaseModel, Field
+
+from slatepace.agents.arms import stable_fraction
+from slatepace.engine.preference.evidence import SESSION_GAP
+from slatepace.engine.preference.signals import QUICK_EXIT_DEPTH, depth_of
+from slatepace.files.log import Log
+from slatepace.schemas.fields import HOUR, MAX_K, Duration, Time
+from slatepace.schemas.inputs import Event, Item, Request
+
+
+class Period(BaseModel):
+    since: Time | None = None
+    until: Time | None = None
+
+
+class Asking(BaseModel):
+    """`k` replaces a logged request's own only when it is given."""
+
+    session_gap: Duration = SESSION_GAP
+    window: Duration = HOUR
+    k: int | None = Field(None, ge=1, le=MAX_K)
+    max_requests: int = Field(2000, ge=1)
+    seed: int = Field(0, ge=0)
+
+
+@dataclass
+class Outcome:
+    """What the user did with one item."""
+
+    taken: bool = False
+    value: float = 0.0
+    dwell_seconds: float = 0.0
+    skipped: bool = False
+    quick_exit: bool = False
+    returned: bool = False
+
+
+@dataclass
+class Question:
+    request: Request
+    time: float
+    is_returning: bool = False
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+
+    @property
+    def taken(self) -> list[str]:
+        return [item_id for item_id, outcome in self.outcomes.items() if outcome.taken]
+
+
+def logged_requests(log: Log, since: float, until: float, asking: Asking) -> Iterator[Question]:
+    for request in log.requests():
+        if request.timestamp is not None and since <= request.timestamp < until:
+            yield Question(request.model_copy(update={"k": asking.k or request.k}), request.timestamp)
+
+
+def session_starts(log: Log, since: float, until: float, asking: Asking) -> Iterator[Question]:
+    last_seen: dict[str, float] = {}
+    for event in log.events():
+        if event.timestamp >= until:
+            return
+        if (user := event.user_id) is not None:
+            time, is_start = event.timestamp, user not in last_seen
+            if time >= since and (is_start or time - last_seen[user] > asking.session_gap):
+                name = f"{user[:200]}@{time:.3f}"
+                yield Question(Request(request_id=name, user_id=user, timestamp=time, k=asking.k or 10), time)
+            last_seen[user] = time
+
+
+def answered(
+    log: Log, questions: Iterable[Question], positive_types: Collection[str], asking: Asking, until: float
+) -> list[Question]:
+    """A sample of the questions in time order, each with its outcomes."""
+
+    def luck(question: Question) -> float:
+        return stable_fraction(str(asking.seed), question.request.request_id)
+
+    sample = {
+        each.request.request_id: each for each in heapq.nsmallest(asking.max_requests, questions, key=luck)
+    }
+    in_order = sorted(sample.values(), key=lambda question: question.time)
+    of_user, items = defaultdict(list), {item.item_id: item for item in log.items}
+    for question in in_order:
+        of_user[question.request.user_id].append(question)
+    logged = {request.request_id for request in log.requests()}
+    for event in takewhile(lambda event: event.timestamp < until, log.events()):
+        is_positive = event.type in positive_types
+        for question in of_user.get(event.user_id or "", ()):
+            delay, name = event.timestamp - question.time, question.request.request_id
+            is_its_own = event.request_id == name or name not in logged or event.request_id not in logged
+            if delay < 0:
+                question.is_returning |= is_positive
+            elif event.type == "return" and event.item_id in question.outcomes:
+                question.outcomes[event.item_id].returned = True
+            elif delay <= asking.window and event.item_id and event.type != "impression" and is_its_own:
+                outcome = question.outcomes.setdefault(event.item_id, Outcome())
+                _note(outcome, event, is_positive, items.get(event.item_id))
+    return in_order
+
+
+def _note(outcome: Outcome, event: Event, is_positive: bool, item: Item | None) -> None:
+    depth = depth_of(event, item.duration_ms if item else None)
+    if is_positive and event.value is not None:
+        outcome.value += event.value * (1 if event.quantity is None else event.quantity)
+    outcome.taken |= is_positive
+    outcome.dwell_seconds += (event.dwell_ms or 0) / 1000
+    outcome.skipped |= event.type == "skip"
+    outcome.quick_exit |= depth is not None and depth < QUICK_EXIT_DEPTH
+
+
+def before_their_events(events: Iterable[Event], questions: Sequence[Question]) -> Iterator[Event | Request]:
+    """Each request comes ahead of the events of its own instant, and the stream ends with the last one."""
+    asked = 0
+    for event in events:
+        while asked < len(questions) and questions[asked].time <= event.timestamp:
+            yield questions[asked].request
+            asked += 1
+        if asked == len(questions):
+            return
+        yield event
+    yield from (question.request for question in questions[asked:])

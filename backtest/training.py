@@ -1,0 +1,96 @@
+"""Trains a model on a log: SASRec, the repeat rule, and the blend with popularity."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from slatepace.agents.preference import history_entry, without_echoes
+from slatepace.agents.router import MOST_CLOCK_SKEW
+from slatepace.backtest.blend import FEWEST_CHOICES, fit_blend
+from slatepace.backtest.questions import Asking, answered, logged_requests, session_starts
+from slatepace.engine.arrays import Ints
+from slatepace.engine.models.scorer import Model
+from slatepace.engine.models.training import TrainSettings, train_sasrec
+from slatepace.engine.preference.evidence import SESSION_GAP
+from slatepace.files.log import Log
+from slatepace.schemas.errors import InputError
+from slatepace.schemas.fields import POSITIVE_TYPES, EventType
+from slatepace.schemas.model_card import ModelCard
+
+BLEND_SHARE = 0.1
+BLEND_REQUESTS = 800
+REPEATS_MATTER_FROM = 0.1
+
+Histories = dict[str, list[tuple[float, int, str]]]
+
+
+def histories_of(log: Log, positive_types: Sequence[str], until: float) -> Histories:
+    histories: Histories = defaultdict(list)
+    for event in log.events():
+        if event.timestamp >= until:
+            break
+        if event.type in positive_types and event.user_id and event.item_id:
+            histories[event.user_id].append(history_entry(event.timestamp, event.item_id))
+    if not histories:
+        raise InputError(f"no user has a positive event ({', '.join(positive_types)}) to train on")
+    return {user: sorted(entries) for user, entries in sorted(histories.items())}
+
+
+def as_indices(histories: Histories, until: float = np.inf) -> tuple[list[Ints], list[str]]:
+    ids = [without_echoes([item for when, _, item in each if when < until]) for each in histories.values()]
+    items = sorted({item for history in ids for item in history})
+    index = {item: number for number, item in enumerate(items)}
+    return [np.array([index[item] for item in history]) for history in ids if history], items
+
+
+def repeat_rate(histories: Histories) -> float:
+    """Of the items that users took after their first session, the share that they had taken in an earlier one."""
+    repeats = takings = 0
+    for entries in histories.values():
+        earlier, session, last = set[str](), set[str](), -np.inf
+        for when, _, item in entries:
+            if when - last > SESSION_GAP:
+                earlier.update(session)
+                session = set()
+            if earlier and item not in session:
+                repeats, takings = repeats + (item in earlier), takings + 1
+            session.add(item)
+            last = when
+    return repeats / takings if takings else 0.0
+
+
+def train_model(
+    log: Log,
+    settings: TrainSettings,
+    positive_types: Sequence[EventType] | None = None,
+    until: float | None = None,
+    on_epoch: Callable[[int, float], None] | None = None,
+) -> Model:
+    """Uses only events before `until`. The newest tenth first fits the blend, and then is trained on too."""
+    until = time.time() + MOST_CLOCK_SKEW if until is None else until
+    types = list(positive_types or POSITIVE_TYPES)
+    histories = histories_of(log, types, until)
+    times, rate = [when for entries in histories.values() for when, _, _ in entries], repeat_rate(histories)
+    consumed = "always" if rate >= REPEATS_MATTER_FROM else "never"
+    card = ModelCard(positive_types=types, consumed=consumed, repeat_rate=rate, trained_until=max(times))
+
+    cut, asking = (
+        float(np.quantile(times, 1 - BLEND_SHARE)),
+        Asking(max_requests=BLEND_REQUESTS, seed=settings.seed),
+    )
+    listed = (each for each in logged_requests(log, cut, until, asking) if each.request.candidates)
+    questions = [
+        question
+        for source in (session_starts(log, cut, until, asking), listed)
+        for question in answered(log, source, types, asking, until)
+        if question.taken
+    ]
+    early_histories, early_items = as_indices(histories, cut)
+    early = None
+    if len(questions) >= FEWEST_CHOICES and any(len(history) > 1 for history in early_histories):
+        early = train_sasrec(early_histories, early_items, settings, on_epoch)
+        questions.sort(key=lambda question: question.time)
+        card.blend = fit_blend(log, Model(early, card), questions, settings.seed)
+    return Model(train_sasrec(*as_indices(histories), settings, None if early else on_epoch, early), card)

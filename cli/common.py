@@ -1,0 +1,62 @@
+"""Flags and printing that several commands share."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from slatepace.schemas.outputs import DeadLetter
+
+SHOWN_DEAD_LETTERS = 3
+
+Settings = TypeVar("Settings", bound="BaseModel")
+ModelSpec = Annotated[
+    str | None,
+    typer.Option("--model", metavar="MODEL", help="A model file, package.module:name or hf:FOLDER."),
+]
+Device = Annotated[str, typer.Option(help="cpu or cuda.")]
+Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
+OutFolder = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder to write to.")]
+
+
+def from_flags(kind: type[Settings], **flags: Any) -> Settings:
+    from pydantic import ValidationError
+
+    from slatepace.schemas.errors import InputError, describe
+
+    try:
+        return kind.model_validate({name: value for name, value in flags.items() if value is not None})
+    except ValidationError as error:
+        raise InputError(describe(error)) from None
+
+
+@contextmanager
+def training_progress(epochs: int) -> Iterator[Callable[[int, float], None]]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True)) as progress:
+        bar = progress.add_task("Training", total=epochs)
+        yield lambda epoch, ndcg: progress.update(
+            bar, completed=epoch, description=f"Epoch {epoch}, validation NDCG {ndcg:.3f}"
+        )
+        progress.update(bar, completed=epochs)
+
+
+def print_match_counts(counts: Mapping[str, int]) -> None:
+    for name, count in counts.items():
+        typer.echo(f"Quota {name!r} matches {count:,} items.")
+
+
+def print_dead_letters(letters: Sequence["DeadLetter"], kept_in: Path | None = None) -> None:
+    for letter in letters[:SHOWN_DEAD_LETTERS]:
+        line = "" if letter.offset is None else f", line {letter.offset}"
+        typer.echo(f"{letter.source}{line}: {letter.reason}", err=True)
+    if letters:
+        where = f"; they are in {kept_in}" if kept_in else ""
+        typer.echo(f"Lines that could not be used: {len(letters):,}{where}.", err=True)

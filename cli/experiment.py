@@ -74,7 +74,11 @@ def experiment(
         from slatepace.streams.kafka.settings import BusSettings
 
         settings = BusSettings.read(broker=broker, prefix=prefix)
-        start, end = since_time(since), since_time(until)
+        start = since_time(since)
+        try:
+            end = since_time(until)
+        except InputError as error:
+            raise InputError(str(error).replace("--since", "--until", 1)) from None
 
         def topic(name: str, end: float | None) -> Iterator[Any]:
             return _parsed(name, read_topic(settings, name, start, end), refused)

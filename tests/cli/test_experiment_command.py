@@ -5,7 +5,9 @@ from typer.testing import CliRunner
 
 from slatepace.backtest.experiment import compare_arms
 from slatepace.cli.main import app
-from slatepace.files.policy import write_policy
+from slatepace.files.policy import read_policy, write_policy
+from slatepace.schemas.inputs import Item, Request
+from slatepace.streams.local.pipeline import Pipeline
 from support.experiments import simulate
 
 
@@ -52,3 +54,18 @@ def test_flags_that_do_not_fit_stop(policy, arguments, message):
     result = run(*arguments, *policy)
     assert result.exit_code == 2
     assert message in result.stderr
+
+
+def test_the_manuals_policy_on_slates_that_the_agents_served(root, tmp_path):
+    manual = (root / "docs/experiments.md").read_text()
+    (path := tmp_path / "policy.toml").write_text(manual.split("```toml")[1].split("```")[0])
+    policy = read_policy(path)
+    items = [Item(item_id=n, tags=["indie"] * (n >= 9)) for n in range(20)]
+    scored = [{"item_id": n, "score": -n} for n in range(20)]
+    requests = [Request(request_id=n, user_id=n, timestamp=1, candidates=scored) for n in range(100)]
+    outputs = Pipeline(policies=[policy], builds_fronts=False).feed([*items, *requests])
+    answers = [output.recommendation for output in outputs]
+    for catalogue, shares in ((items, [0.1, 0.3]), ([], [None, 0.3])):
+        result = compare_arms(policy, answers, [], catalogue)
+        assert [arm.metrics["indie share"] for arm in result.arms] == pytest.approx(shares)
+    assert result.notes == ["quotas whose share in some arm needs --items: 1"]

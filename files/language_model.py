@@ -1,7 +1,7 @@
 """A Hugging Face causal language model, with the table that spells items in its tokens."""
 
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from pydantic import BaseModel, ConfigDict, Field, RootModel, StrictInt, ValidationError
@@ -36,9 +36,10 @@ def read_language_model(name: str, device: str) -> Model:
         if table is None:
             raise InputError(f"has no {TABLE_FILE}, which maps each item id to its token ids")
         options = _parsed(name, OPTIONS_FILE, Options) or Options()
-        network, loading = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             name, use_safetensors=True, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
         )
+        network, loading = loaded
         if missing := loading["missing_keys"]:
             raise InputError(f"its weights lack {min(missing)}")
         scorer = SemanticIdScorer(network.to(place), table.root, options.max_history)

@@ -17,12 +17,14 @@ QUERY, KEY, VALUE, MERGE, HIDDEN, OUTPUT = np.array(LAYERS)
 PREFILL_ROWS = 4
 
 
-@intrinsic
-def _float_from_bits(_context: Any, _bits: Any) -> Any:
+def _bit_cast(_context: Any, _bits: Any) -> Any:
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         return builder.bitcast(arguments[0], context.get_value_type(types.float32))
 
     return types.float32(types.int32), generate
+
+
+_float_from_bits: Any = intrinsic(_bit_cast)
 
 
 @compiled
@@ -46,7 +48,7 @@ def _linear(states: Floats, matrices: Floats, biases: Floats, layer: int) -> Flo
     else:
         np.dot(states, matrices[layer], result)
     for token in range(len(result)):
-        for column in range(result.shape[1]):
+        for column in range(states.shape[1]):
             result[token, column] = max(result[token, column] + biases[layer, column], floor)
     return result
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from slatepace.engine.arrays import Ints
+from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.models.learner import Learner
 from slatepace.engine.models.sasrec import SasrecScorer
 from slatepace.engine.models.settings import TrainSettings
@@ -44,13 +44,16 @@ def train_sasrec(
     rng = np.random.default_rng([settings.seed, len(events)])
     validation = Validation(histories, len(items), settings.max_history, rng)
     report = on_epoch or (lambda epoch, ndcg: None)
+    # Biases that start as popularity save the first epochs, and count new events sooner than gradients do.
+    weights, popularity = random_weights(len(items), settings), _log_counts(histories, len(items))
     if warm_start is None:
-        weights = _first_weights(validation.remaining, len(items), settings)
+        weights.item_biases[:] = earlier_popularity = _log_counts(validation.remaining, len(items))
         weights = _best_weights(Learner(weights, settings, rng), validation, settings, report)
+        weights.item_biases[:] += popularity - earlier_popularity
         learner = Learner(weights, settings, rng)
         learner.run_epoch(histories)
     else:
-        weights = _first_weights(histories, len(items), settings)
+        weights.item_biases[:] = popularity
         _inherit(weights, items, settings, warm_start)
         learner = Learner(weights, settings, rng)
         for epoch in range(1, min(settings.epochs, settings.warm_epochs) + 1):
@@ -59,11 +62,8 @@ def train_sasrec(
     return SasrecScorer(list(items), learner.averaged.weights(), settings)
 
 
-def _first_weights(histories: Sequence[Ints], item_count: int, settings: TrainSettings) -> Weights:
-    """Random weights that already rank by popularity, which saves the first epochs."""
-    weights = random_weights(item_count, settings)
-    weights.item_biases[:] = np.log1p(np.bincount(np.concatenate(histories), minlength=item_count))
-    return weights
+def _log_counts(histories: Sequence[Ints], item_count: int) -> Floats:
+    return np.log1p(np.bincount(np.concatenate(histories), minlength=item_count))
 
 
 def _inherit(weights: Weights, items: Sequence[str], settings: TrainSettings, earlier: SasrecScorer) -> None:
@@ -75,7 +75,6 @@ def _inherit(weights: Weights, items: Sequence[str], settings: TrainSettings, ea
     known = np.flatnonzero(old >= 0)
     weights.embeddings[known] = earlier.weights.embeddings[old[known]]
     weights.embeddings[-1] = earlier.weights.embeddings[-1]
-    weights.item_biases[known] = earlier.weights.item_biases[old[known]]
     for name in ("matrices", "biases", "gain"):
         getattr(weights, name)[:] = getattr(earlier.weights, name)
 

@@ -2,7 +2,7 @@
 
 import typer
 
-from slatepace.cli import bus, demo, experiment, operations, replay, simulate, train
+from slatepace.cli import backtest, bus, demo, experiment, feed, operations, replay, simulate, train
 from slatepace.cli.errors import reported_plainly
 
 app = typer.Typer(
@@ -21,7 +21,9 @@ def main(context: typer.Context) -> None:
 demo.register(app)
 train.register(app)
 replay.register(app)
+backtest.register(app)
 bus.register(app)
 operations.register(app)
+feed.register(app)
 experiment.register(app)
 simulate.register(app)

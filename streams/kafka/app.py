@@ -22,7 +22,11 @@ class App(faust.App):
             broker_session_timeout=settings.session_timeout,
             broker_heartbeat_interval=min(1.0, settings.session_timeout / 6),
             broker_request_timeout=max(90.0, settings.session_timeout),
-            datadir=str((settings.data_dir / settings.prefix).absolute()),
+            # Faust takes the folder for a format string, and would take BROKER_URL and more from os.environ.
+            datadir=str((settings.data_dir / settings.prefix).absolute())
+            .replace("{", "{{")
+            .replace("}", "}}"),
+            env={},
             # A local copy is of no use with another changelog, even one of the same name.
             tabledir=f"tables-{layout.ids['changelog']}",
             Table=Table,

@@ -1,51 +1,56 @@
-"""Builds fronts in a subprocess, so that a search never holds up a request."""
+"""Builds fronts in a subprocess, so that a search never holds up a request.
+
+Jobs and fronts cross its pipes with their length in front. It ends when they close, even after a kill -9.
+"""
 
 import asyncio
 import logging
-import multiprocessing
 import os
 import signal
-import threading
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+import sys
+from asyncio.subprocess import PIPE, Process
 
 from slatepace.agents.front import build_encoded
 
 log = logging.getLogger(__name__)
 
+LENGTH_BYTES = 8
+NICENESS = 10
 
-def _yield_to_the_worker() -> None:
-    """Runs in the subprocess: it takes only spare CPU, and ends with the worker even after a kill -9."""
-    os.nice(19)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    worker = multiprocessing.parent_process()
-    assert worker is not None
 
-    def follow() -> None:
-        worker.join()
-        os._exit(0)
-
-    threading.Thread(target=follow, daemon=True).start()
+def _framed(message: bytes) -> bytes:
+    return len(message).to_bytes(LENGTH_BYTES) + message
 
 
 class Builder:
     def __init__(self) -> None:
-        self._pool: ProcessPoolExecutor | None = None
+        self._process: Process | None = None
 
     async def build(self, job: bytes) -> bytes | None:
         """The front as JSON, or None if the search failed: the last front then stays."""
-        if self._pool is None:
-            self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _yield_to_the_worker)
+        if self._process is None:
+            command = sys.executable, "-P", "-m", __name__
+            self._process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE)
+        jobs, fronts = self._process.stdin, self._process.stdout
+        assert jobs and fronts
         try:
-            return await asyncio.wrap_future(self._pool.submit(build_encoded, job))
-        except Exception as error:
-            log.exception("a front could not be built")
-            if isinstance(error, BrokenProcessPool):
-                self._pool = None
+            jobs.write(_framed(job))
+            await jobs.drain()
+            return await fronts.readexactly(int.from_bytes(await fronts.readexactly(LENGTH_BYTES)))
+        except (asyncio.IncompleteReadError, ConnectionError):
+            log.error("a front could not be built: its process ended with %s", await self._process.wait())
+            self._process = None
             return None
 
     def close(self) -> None:
-        for process in multiprocessing.active_children():
-            process.kill()
-        if self._pool is not None:
-            self._pool.shutdown(cancel_futures=True)
+        if self._process is not None and self._process.returncode is None:
+            self._process.kill()
+
+
+if __name__ == "__main__":
+    os.nice(NICENESS)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    while length := int.from_bytes(sys.stdin.buffer.read(LENGTH_BYTES)):
+        sys.stdout.buffer.write(_framed(build_encoded(sys.stdin.buffer.read(length))))
+        sys.stdout.buffer.flush()

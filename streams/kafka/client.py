@@ -27,7 +27,7 @@ from slatepace.streams.kafka.topics import (
     INPUTS,
     MAX_RECORD_BYTES,
     administering,
-    client_options,
+    connect,
     create_topics,
     plain_errors,
 )
@@ -70,8 +70,9 @@ class Client:
         with ExitStack() as stack:
             self._admin: KafkaAdminClient = stack.enter_context(administering(self.settings))
             self.layout = create_topics(self._admin, self.settings)
-            producer = KafkaProducer(
-                **client_options(self.settings),
+            producer = connect(
+                KafkaProducer,
+                self.settings,
                 max_request_size=MAX_RECORD_BYTES,
                 batch_size=2**17,
                 allow_auto_create_topics=False,

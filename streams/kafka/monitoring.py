@@ -17,6 +17,7 @@ from slatepace.schemas.errors import InputError
 LIBRARIES = ("faust", "mode", "aiokafka", "kafka", "numba", "asyncio")
 # Faust logs under the names of our subclasses.
 SUBCLASSES = tuple(f"{__package__}.{name}" for name in ("app", "table", "transport"))
+QUIET_SECONDS = 10
 
 
 class JsonLines(logging.Formatter):
@@ -33,9 +34,26 @@ class JsonLines(logging.Formatter):
         return json.dumps(line, default=str)
 
 
+class WithoutRepeats(logging.Filter):
+    """The Kafka clients repeat their complaints thousands of times a second while a broker is away."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._last_at: dict[tuple[str, int], float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        place = record.pathname, record.lineno
+        if record.name.startswith(("aiokafka", "kafka")):
+            if record.created - self._last_at.get(place, 0) < QUIET_SECONDS:
+                return False
+            self._last_at[place] = record.created
+        return True
+
+
 def log_as_json(level: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(JsonLines())
+    handler.addFilter(WithoutRepeats())
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
     logging.captureWarnings(True)
     for name in LIBRARIES + SUBCLASSES:

@@ -7,14 +7,15 @@ from typing import Any
 from kafka import KafkaConsumer, TopicPartition
 from slatepace.schemas.errors import InputError
 from slatepace.streams.kafka.settings import BusSettings
-from slatepace.streams.kafka.topics import TOPICS, client_options, plain_errors
+from slatepace.streams.kafka.topics import TOPICS, connect, plain_errors
 
 POLL_MS = 200
 
 
 def open_consumer(settings: BusSettings, fetch_wait_ms: int = 100) -> KafkaConsumer:
-    return KafkaConsumer(
-        **client_options(settings),
+    return connect(
+        KafkaConsumer,
+        settings,
         enable_auto_commit=False,
         allow_auto_create_topics=False,
         auto_offset_reset="earliest",

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from aiokafka import ConsumerRecord, TopicPartition
 
-from slatepace.agents.partition import Answer, Delivery, Origin, Partition
+from slatepace.agents.answer import Answer
+from slatepace.agents.partition import Delivery, Origin, Partition
 from slatepace.agents.router import check
 from slatepace.agents.snapshot import Snapshot
 from slatepace.schemas.errors import InputError

@@ -1,22 +1,25 @@
 """The topics, and the settings on them that Slatepace's promises rest on."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from logging.handlers import BufferingHandler
+from typing import Any, NamedTuple, TypeVar
 
 from kafka.admin import ConfigResource
 from kafka.errors import KafkaError, TopicAlreadyExistsError, for_code
 
 from kafka import KafkaAdminClient
+from slatepace.agents.router import PARTITIONS
 from slatepace.schemas.errors import InputError
 from slatepace.schemas.fields import MAX_MESSAGE_BYTES
 from slatepace.streams.kafka.settings import BusSettings
 
 log = logging.getLogger(__name__)
 
-DEFAULT_PARTITIONS = 8
+C = TypeVar("C")
+
 # Leaves room for the inbox's envelope, and lets a message just over the limit arrive to be dead-lettered.
 MAX_RECORD_BYTES = MAX_MESSAGE_BYTES + 1_000_000
 # Shares of `erase_within`. The rest is slack for the broker's cleaner and the workers' own compaction.
@@ -66,17 +69,30 @@ def plain_errors(settings: BusSettings) -> Iterator[None]:
         raise InputError(f"Kafka at {settings.broker}: {error}") from None
 
 
-def client_options(settings: BusSettings) -> dict[str, Any]:
-    return settings.connection() | {
-        "client_id": "slatepace",
-        "bootstrap_timeout_ms": int(settings.connect_timeout * 1000),
-        "reconnect_backoff_max_ms": 1000,
-    }
+def connect(kind: Callable[..., C], settings: BusSettings, **options: Any) -> C:
+    """A kafka-python client. Only its log tells a wrong password from a broker that is down."""
+    complaints = BufferingHandler(capacity=10_000)
+    bootstrap_log = logging.getLogger("kafka.net.manager")
+    bootstrap_log.addHandler(complaints)
+    try:
+        return kind(
+            **settings.connection(),
+            **options,
+            client_id="slatepace",
+            bootstrap_timeout_ms=int(settings.connect_timeout * 1000),
+            reconnect_backoff_max_ms=1000,
+        )
+    except KafkaError as error:
+        logged = (cause for record in complaints.buffer for cause in record.args or ())
+        cause = next((cause for cause in logged if isinstance(cause, Exception)), error)
+        raise InputError(f"cannot connect to Kafka at {settings.broker}: {cause}") from None
+    finally:
+        bootstrap_log.removeHandler(complaints)
 
 
 @contextmanager
 def administering(settings: BusSettings) -> Iterator[KafkaAdminClient]:
-    with plain_errors(settings), closing(KafkaAdminClient(**client_options(settings))) as admin:
+    with plain_errors(settings), closing(connect(KafkaAdminClient, settings)) as admin:
         yield admin
 
 
@@ -123,7 +139,7 @@ def create_topics(admin: KafkaAdminClient, settings: BusSettings) -> Layout:
             f"topic {settings.topic('inbox')} is missing, but {settings.topic('changelog')} is there and "
             "refers to its offsets; delete the changelog too, or use another prefix"
         )
-    partitions = existing.get("inbox") or settings.partitions or DEFAULT_PARTITIONS
+    partitions = existing.get("inbox") or settings.partitions or PARTITIONS
     missing = {
         settings.topic(name): _creation(kind, partitions, settings)
         for name, kind in TOPICS.items()

@@ -1,0 +1,129 @@
+"""Each event counts once, and each request is answered, whatever breaks."""
+
+import signal
+import sys
+import time
+
+import pytest
+from kafka.admin import ConfigResource
+
+import bus_workload as workload
+import chaos
+from cluster import until
+from slatepace.agents.state import differences, read_state
+from slatepace.streams.kafka.topics import MAX_RECORD_BYTES, administering
+
+CATALOGUE = workload.items(200)
+
+
+@pytest.fixture
+def faulty(root):
+    return [sys.executable, root / "tests" / "support" / "faulty_worker.py"]
+
+
+@pytest.fixture
+def stocked(bus):
+    bus.send("items", CATALOGUE)
+    bus.send("policy", [workload.POLICY])
+    return bus
+
+
+def anonymous_events(count):
+    """Without ids, so that only the offsets can keep a redelivery from counting."""
+    return [event | {"event_id": None} for event in workload.events(count, 60, len(CATALOGUE))]
+
+
+def assert_equals_replay(bus, log):
+    bus.client.wait()
+    assert differences(read_state(bus.stores()), workload.replayed_state(CATALOGUE, log)) == []
+
+
+def test_chaos(broker, tmp_path):
+    outcome = chaos.run(broker, tmp_path, events=12_000, kills=3)
+    assert outcome.differences == []
+    assert outcome.unanswered == set()
+    assert outcome.sent_twice > 400
+
+
+def test_a_crash_between_any_two_steps_of_a_checkpoint(stocked, faulty):
+    log = anonymous_events(3000)
+    worker = stocked.worker(command=faulty, build_fronts=False)
+    stocked.client.wait()
+    assert worker.stop() == 0
+    # Sums, three stages, the local store. Each worker starts from what the last one left.
+    for step in range(1, 6):
+        stocked.send("events", log[(step - 1) * 600 : step * 600])
+        worker.env["DIE_AFTER"] = str(step)
+        worker.start()
+        assert worker.process.wait(120) == 9, worker.text()
+    del worker.env["DIE_AFTER"]
+    worker.start()
+    assert_equals_replay(stocked, log)
+
+
+def test_a_frozen_worker_does_not_overwrite_its_successor(stocked):
+    log = anonymous_events(2000)
+    sleeper = stocked.worker(checkpoint_every="1h", build_fronts=False)
+    stocked.client.wait()
+    stocked.send("events", log[:1000])
+    until(lambda: sleeper.metric("slatepace_events_total") == 1000)
+    sleeper.process.send_signal(signal.SIGSTOP)
+
+    successor = stocked.worker(build_fronts=False)
+    stocked.send("events", log[1000:])
+    stocked.client.wait()
+    sleeper.process.send_signal(signal.SIGCONT)
+    until(lambda: len(sleeper.partitions()) == len(successor.partitions()) == 4)
+    assert_equals_replay(stocked, log)
+
+
+def test_a_paused_broker_loses_no_answer(broker, stocked):
+    worker = stocked.worker(build_fronts=False)
+    stocked.client.wait()
+    asked = [{"request_id": f"r{number}", "user_id": f"u{number % 50}"} for number in range(4000)]
+    workload.load(broker.address, stocked.settings.topic("requests"), asked)
+    until(lambda: worker.metric("slatepace_answers_total"))
+    with broker.paused():
+        time.sleep(5)
+        assert worker.metric("slatepace_answers_total") < len(asked), (
+            "the pause came too late to test anything"
+        )
+    stocked.client.wait()
+    assert {answer["request_id"] for answer in stocked.read("recommendations")} == {
+        request["request_id"] for request in asked
+    }
+
+
+def test_a_message_that_breaks_an_agent_is_set_aside_and_undone(stocked, faulty):
+    log = anonymous_events(1500)
+    stocked.env["POISON"] = "u7"
+    stocked.worker(command=faulty, build_fronts=False)
+    stocked.client.wait()
+    stocked.send("events", log)
+    assert_equals_replay(stocked, [event for event in log if event["user_id"] != "u7"])
+    letters = stocked.read("dead-letters")
+    assert len(letters) == sum(event["user_id"] == "u7" for event in log) > 10
+    assert all("ZeroDivisionError" in letter["reason"] and '"u7"' in letter["original"] for letter in letters)
+
+
+def test_a_send_that_fails_stops_the_worker_and_commits_nothing(stocked):
+    worker = stocked.worker(build_fronts=False)
+    stocked.client.wait()
+
+    def limit_answers(size):
+        resource = ConfigResource(
+            "topic", stocked.settings.topic("recommendations"), {"max.message.bytes": size}
+        )
+        with administering(stocked.settings) as admin:
+            admin.alter_configs([resource])
+
+    limit_answers("100")
+    time.sleep(0.5)
+    stocked.send("requests", [{"request_id": "kept", "user_id": "u1"}])
+    assert worker.process.wait(60) == 1
+    assert "MessageSizeTooLarge" in worker.log()[-1]["traceback"]
+
+    limit_answers(str(MAX_RECORD_BYTES))
+    worker.start()
+    stocked.client.wait()
+    assert [answer["request_id"] for answer in stocked.read("recommendations")] == ["kept"]

@@ -1,0 +1,55 @@
+"""`slatepace`, with a fault built in.
+
+DIE_AFTER=N ends the process after the Nth step of a checkpoint that has users in it.
+POISON=USER makes the agents raise once they have applied a run that holds that user's event.
+"""
+
+import os
+
+from slatepace.agents.partition import Partition
+from slatepace.cli.main import app
+from slatepace.streams.kafka.shard import Shard
+from slatepace.streams.kafka.table import Slice
+
+steps_left = None
+checkpoint, handle, publish, write = Partition.checkpoint, Partition.handle, Shard._publish, Slice.write
+
+
+def step():
+    global steps_left
+    if steps_left is not None:
+        steps_left -= 1
+        if not steps_left:
+            os._exit(9)
+
+
+def counted_checkpoint(self):
+    global steps_left
+    saved = checkpoint(self)
+    if isinstance(self.tables.store, Slice) and all(saved.stages) and "DIE_AFTER" in os.environ:
+        steps_left = int(os.environ["DIE_AFTER"])
+    return saved
+
+
+async def counted_publish(*arguments):
+    offset = await publish(*arguments)
+    step()
+    return offset
+
+
+def counted_write(*arguments):
+    write(*arguments)
+    step()
+
+
+def poisoned_handle(self, deliveries):
+    answers = handle(self, deliveries)
+    if any(delivery.message.user_id == os.environ.get("POISON", "") for delivery in deliveries):
+        raise ZeroDivisionError("a fault that only this message meets")
+    return answers
+
+
+Partition.checkpoint, Partition.handle = counted_checkpoint, poisoned_handle
+Shard._publish, Slice.write = counted_publish, counted_write
+if __name__ == "__main__":
+    app()

@@ -38,6 +38,12 @@ def _column(quota: Quota, catalogue: Catalogue, now: float) -> np.ndarray:
     return matches
 
 
+def covered_by(quota: Quota, catalogue: Catalogue, now: float) -> Mask:
+    """The items that a quota has anything to say about."""
+    matches, name = catalogue.matching(quota.match, now), quota.per or quota.sum
+    return matches & (catalogue.field(name).codes[: catalogue.rows, 0] >= 0) if name else matches
+
+
 def fields_of(policy: Policy) -> set[str]:
     names = {name for rule in policy.rules for name in rule.match}
     return names | {name for quota in policy.quota for name in (quota.per, quota.sum) if name}

@@ -7,7 +7,7 @@ from slatepace.agents.catalogue import NAMED, Catalogue
 from slatepace.agents.fields import label_of
 from slatepace.agents.newcomers import Newcomers
 from slatepace.agents.preference import Observation
-from slatepace.agents.rulebook import Rulebook
+from slatepace.agents.rulebook import Rulebook, covered_by
 from slatepace.agents.sums import Sums
 from slatepace.agents.view import View
 from slatepace.engine.fronts.selection import Menu
@@ -136,9 +136,7 @@ class Snapshot:
         counts = {}
         for variant in self.variants:
             for quota in variant.policy.quota:
-                matches = catalogue.matching(quota.match, now) & exists
-                if name := quota.per or quota.sum:
-                    matches &= catalogue.field(name).codes[: catalogue.rows, 0] >= 0
+                matches = covered_by(quota, catalogue, now) & exists
                 label = quota.name if variant.name == DEFAULT_SURFACE else f"{variant.name}/{quota.name}"
                 counts[label] = int(matches.sum())
         return counts

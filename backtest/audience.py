@@ -77,7 +77,7 @@ class Audience:
         is_fresh = np.array([genre not in genres[:position] for position, genre in enumerate(genres)])
         standing = np.stack([self.appeal[rows], self.depth[rows], 2.0 * is_fresh - 1, self.obscurity[rows]])
         pull = GENRE_PULL * (1 - weights[2]) * self.likes[user, genres] + OBJECTIVE_PULL * weights @ standing
-        return 1 / (1 + np.exp(-(BASE + 0.5 * self.appeal[rows] + pull)))
+        return 1 / (1 + np.exp(-(BASE + pull)))
 
     def react(self, user: int, item_ids: Sequence[str], request_id: str, time: float) -> list[Event]:
         """Impressions of the whole slate, then a click and a view for each item that the user plays."""

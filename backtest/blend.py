@@ -28,7 +28,7 @@ MODEL_COLUMNS = slice(len(ITEM_TERMS), len(ITEM_TERMS) + len(MODEL_TERMS))
 
 
 class Choice(NamedTuple):
-    """Some of one request's candidates: their terms, how many each stands for, and their share of its hits."""
+    """Some of a request's candidates: their terms, how many each stands for, and their share of hits."""
 
     terms: Floats
     stands_for: Floats
@@ -90,11 +90,11 @@ def fit_blend(log: Log, model: Model, questions: Sequence[Question], seed: int) 
 
     policy = Policy(relevance_budget=0, feedback=0, pacing_sample=0)
     messages = as_it_happened(
-        before_their_events(log.events(), questions), log.item_versions, hides_undated=True
+        before_their_events(log.events(), questions), log.item_versions, hides_future=True
     )
     for _ in Pipeline(model, [policy], partitions=1, watcher=watch).feed(messages):
         pass
-    blend = {}
+    blend: dict[str, float] = {}
     for setting in sorted(choices):
         if len(choices[setting]) >= FEWEST_CHOICES:
             weights = fitted_weights(choices[setting], default_weights(setting), "newcomer" not in setting)

@@ -47,6 +47,7 @@ class Outcome:
 class Question:
     request: Request
     time: float
+    is_judged: bool = True
     is_returning: bool = False
     outcomes: dict[str, Outcome] = field(default_factory=dict)
 

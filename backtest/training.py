@@ -26,6 +26,10 @@ REPEATS_MATTER_FROM = 0.1
 Histories = dict[str, list[tuple[float, int, str]]]
 
 
+class NothingToLearn(InputError):
+    pass
+
+
 def histories_of(log: Log, positive_types: Sequence[str], until: float) -> Histories:
     histories: Histories = defaultdict(list)
     for event in log.events():
@@ -33,8 +37,10 @@ def histories_of(log: Log, positive_types: Sequence[str], until: float) -> Histo
             break
         if event.type in positive_types and event.user_id and event.item_id:
             histories[event.user_id].append(history_entry(event.timestamp, event.item_id))
-    if not histories:
-        raise InputError(f"no user has a positive event ({', '.join(positive_types)}) to train on")
+    if not any(len({item for _, _, item in entries}) > 1 for entries in histories.values()):
+        raise NothingToLearn(
+            f"no user has positive events ({', '.join(positive_types)}) on two items to train on"
+        )
     return {user: sorted(entries) for user, entries in sorted(histories.items())}
 
 
@@ -46,7 +52,7 @@ def as_indices(histories: Histories, until: float = np.inf) -> tuple[list[Ints],
 
 
 def repeat_rate(histories: Histories) -> float:
-    """Of the items that users took after their first session, the share that they had taken in an earlier one."""
+    """Of the items taken after a user's first session, the share that they took in an earlier one."""
     repeats = takings = 0
     for entries in histories.values():
         earlier, session, last = set[str](), set[str](), -np.inf

@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from functools import lru_cache
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -25,7 +26,8 @@ def wait_seconds(wait: Wait) -> float:
     return wait
 
 
-def _slots(share: float, k: int) -> Fraction:
+@lru_cache(maxsize=1024)
+def share_of_slots(share: float, k: int) -> Fraction:
     # In floats 0.07 × 100 is above 7 and would round up to 8.
     return Fraction(share).limit_denominator(1_000_000) * k
 
@@ -99,6 +101,11 @@ class Quota(Section):
                 )
         return self
 
+    @property
+    def is_share(self) -> bool:
+        """Whether it counts matching items over whole slates."""
+        return not self._given("per", "sum", "position", "top")
+
     def is_active(self, now: float) -> bool:
         return (self.starts_at is None or self.starts_at <= now) and (
             self.ends_at is None or now < self.ends_at
@@ -112,9 +119,9 @@ class Quota(Section):
         lows = [self.min_count, self.min_total]
         highs = [self.max_count, self.max_total]
         if self.min_share is not None:
-            lows.append(math.ceil(_slots(self.min_share, span)))
+            lows.append(math.ceil(share_of_slots(self.min_share, span)))
         if self.max_share is not None:
-            highs.append(math.floor(_slots(self.max_share, span)))
+            highs.append(math.floor(share_of_slots(self.max_share, span)))
         return (
             max((low for low in lows if low is not None), default=-math.inf),
             min((high for high in highs if high is not None), default=math.inf),

@@ -7,18 +7,18 @@ from slatepace.schemas.inputs import Event, Item, Request
 
 
 def as_it_happened(
-    messages: Iterable[Event | Request], versions: Sequence[Item], hides_undated: bool = False
+    messages: Iterable[Event | Request], versions: Sequence[Item], hides_future: bool = False
 ) -> Iterator[Event | Request | Item]:
     """A version with `updated_at` comes at that time, and one without at the start.
 
-    With `hides_undated`, an item that has no date at all waits for its first event or listing as a
-    candidate, since a catalogue exported today says nothing of what existed then.
+    With `hides_future`, a request sees no version of its own instant, and an item that has no date at all
+    waits for its first event or listing as a candidate: today's catalogue does not say what existed then.
     """
     dated = deque(item for item in versions if item.updated_at is not None)
     hidden: dict[str, list[Item]] = defaultdict(list)
     for item in versions:
         if item.updated_at is None:
-            if hides_undated and item.published_at is None:
+            if hides_future and item.published_at is None:
                 hidden[item.item_id].append(item)
             else:
                 yield item
@@ -29,11 +29,12 @@ def as_it_happened(
         elif hidden:
             for candidate in message.candidates or ():
                 yield from hidden.pop(candidate.item_id, ())
-        while dated and _is_known(dated[0], message):
+        is_strict = hides_future and isinstance(message, Request)
+        while dated and _is_known(dated[0].updated_at or 0, message.timestamp, is_strict):
             yield dated.popleft()
         yield message
     yield from dated
 
 
-def _is_known(item: Item, message: Event | Request) -> bool:
-    return message.timestamp is None or item.updated_at is None or item.updated_at <= message.timestamp
+def _is_known(updated_at: float, now: float | None, is_strict: bool) -> bool:
+    return now is None or updated_at < now or (updated_at == now and not is_strict)

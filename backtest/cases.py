@@ -1,0 +1,109 @@
+"""One request's scores, kept so that every method can be tried on them at every quota level."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from slatepace.agents.scoring import repeats_of
+from slatepace.agents.task import Task
+from slatepace.backtest.measures import Slate, outcome_table
+from slatepace.backtest.questions import Question
+from slatepace.engine.arrays import Floats, Ints, Mask
+from slatepace.engine.decoding.loop import Feedback, decode
+from slatepace.engine.decoding.objectives import measure
+from slatepace.engine.decoding.paced import PacedDecoder
+from slatepace.engine.decoding.pool import Pool
+from slatepace.engine.decoding.prepare import prepare
+from slatepace.engine.decoding.rules import ETA, LOW, Bound, Columns, limits_of
+from slatepace.engine.decoding.search import find_plan
+from slatepace.engine.decoding.shortlist import shortlist
+from slatepace.engine.preference.objectives import OBJECTIVES
+from slatepace.engine.preference.statistics import POPULARITY_SPANS
+from slatepace.schemas.rules import share_of_slots
+
+NO_PRICES = np.zeros(len(OBJECTIVES))
+
+
+class Case(NamedTuple):
+    """`pool` has one rule, whose amounts mark the promoted items. `ready` holds slates made at the time."""
+
+    pool: Pool
+    ids: list[str]
+    outcomes: Floats
+    gains: Floats
+    matches: Mask
+    ready: dict[tuple[str, float | str], Ints]
+
+    @property
+    def k(self) -> int:
+        return len(self.pool.plan)
+
+    def wanted(self, level: float) -> int:
+        return math.ceil(share_of_slots(level, self.k))
+
+    def possible(self, level: float) -> int:
+        return min(self.wanted(level), int(self.matches.sum()))
+
+    def at(self, level: float, eta: float) -> Pool:
+        asked = self.pool.asked.copy()
+        asked[0, LOW], asked[0, ETA] = self.wanted(level), eta
+        pool = self.pool._replace(asked=asked, limits=asked.copy(), plan=self.pool.plan.copy())
+        find_plan(pool)
+        return pool
+
+    def slate(self, rows: Ints, level: float) -> Slate:
+        """A quota counts as met when the slate holds as many matching items as it could."""
+        matches, objectives = self.pool.amounts[rows, 0], measure(self.pool, rows[None])[0]
+        ids = [self.ids[row] for row in rows.tolist()]
+        return Slate(ids, self.outcomes[rows], matches, objectives, matches.sum() >= self.possible(level))
+
+
+def case_of(task: Task, question: Question, promoted: Mask, with_baselines: bool) -> Case:
+    kinds = promoted.astype(np.int32)
+    no_keys = np.zeros((len(kinds), 0), np.int64), np.zeros(0, np.int64)
+    columns = Columns(1.0 * promoted[:, None], *no_keys, kinds, 2, np.ones(1, bool))
+    baselines = _baselines(task) if with_baselines else {}
+    also = np.concatenate(list(baselines.values())) if baselines else None
+    limits = limits_of([Bound(promoted, at_least=0)], task.k)
+    pool = prepare(task.scores, task.states, task.features, columns, limits, task.k, also)
+    ids = [task.offer.ids[place] for place in pool.items.tolist()]
+    ready = {name: (places[:, None] == pool.items).argmax(axis=1) for name, places in baselines.items()}
+    return Case(
+        pool, ids, outcome_table(question, ids), pool.relevance + pool.bias, promoted[pool.items], ready
+    )
+
+
+def _baselines(task: Task) -> dict[tuple[str, float | str], Ints]:
+    """Recent popularity, and the user's most often taken items before it, under the same repeat rules."""
+    taken, terms = repeats_of(task.user, task.offer, task.now)
+    precedence, one_kind = task.features.precedence, np.zeros(len(task.states), np.int32)
+
+    def best(scores: Floats) -> Ints:
+        listed = shortlist(scores, task.states, precedence, one_kind, 1, task.k)
+        return listed[np.argsort(task.states[listed], kind="stable")[: task.k]]
+
+    found: dict[tuple[str, float | str], Ints] = {}
+    for column, span in enumerate(POPULARITY_SPANS):
+        popularity = task.offer.take(task.view.counts[:, column]).copy()
+        found["recent popularity", span] = best(popularity)
+        popularity /= 1e3 * (popularity.max() + 1)
+        for order, weights in (("times taken", (1, 1e3, 0)), ("times and recency", (1, 1e3, 1e3))):
+            scores = popularity.copy()
+            scores[taken] += terms @ weights
+            found["buy again", f"{order}, then popularity over {span}"] = best(scores)
+    return found
+
+
+def add_feedback_slates(case: Case, task: Task, levels: Sequence[float]) -> None:
+    """The model's session cannot be kept, so slates that feed each choice back to it are made now."""
+    pools, feedback = [case.at(level, task.variant.policy.eta) for level in levels], None
+    if task.view.model and len(task.history) and task.feedback_strength:
+        session = task.view.model.scorer.start([task.history] * len(pools), case.k)
+        items = task.view.model_index[task.offer.rows_at(case.pool.items)]
+        feedback = Feedback(session, [items] * len(pools), [task.feedback_strength] * len(pools))
+    slates = decode(pools, [PacedDecoder(pool, NO_PRICES) for pool in pools], feedback)
+    case.ready.update(
+        {("feedback", level): each.rows for level, each in zip(levels, slates, strict=True) if each}
+    )

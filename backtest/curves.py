@@ -1,0 +1,71 @@
+"""Collects the cases on which one quota's trade-off curves are drawn."""
+
+from slatepace.agents.task import Task
+from slatepace.backtest.cases import Case, add_feedback_slates, case_of
+from slatepace.backtest.questions import Question
+from slatepace.backtest.results import Comparison
+from slatepace.backtest.tuning import Bench
+from slatepace.schemas.errors import InputError
+from slatepace.schemas.policy import Policy
+
+LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7)
+
+
+class CurveProbe:
+    """Studies the named quota, or the first on a share of the slate. A maximum is a minimum of the rest."""
+
+    def __init__(self, policy: Policy, name: str | None, every_method: bool) -> None:
+        shares = [quota for quota in policy.quota if quota.is_share]
+        self._quota = quota = next((quota for quota in shares if name in (None, quota.name)), None)
+        if quota is None and (name or every_method):
+            names = ", ".join(quota.name for quota in shares) or "none"
+            raise InputError(f"curves need a quota on a share of the whole slate; the policy has: {names}")
+        self._policy, self._every_method = policy, every_method
+        self._is_minimum = quota is None or quota.bounds(10)[0] > 0
+        self._cases: list[tuple[Question, Case]] = []
+        self.name = quota.name if quota else ""
+        self.label = self.name if self._is_minimum else f"not {self.name}"
+        self.level = self._own_level(10)
+
+    def _own_level(self, k: int) -> float:
+        if self._quota is None:
+            return 0.0
+        low, high = self._quota.bounds(k)
+        if self._is_minimum:
+            return self._quota.min_share or min(low / k, 1.0)
+        return round(1 - (min(high / k, 1.0) if self._quota.max_share is None else self._quota.max_share), 9)
+
+    @property
+    def levels(self) -> list[float]:
+        usual = LEVELS if self._is_minimum else [round(1 - level, 1) for level in LEVELS]
+        return sorted({*usual, self.level} - {0.0})
+
+    @property
+    def bench(self) -> Bench:
+        ordered = sorted(self._cases, key=lambda pair: (pair[0].time, pair[0].request.request_id))
+        return Bench([case for _, case in ordered], [question for question, _ in ordered])
+
+    def watch(self, task: Task, question: Question) -> None:
+        if self._quota is None or not task.k:
+            return
+        if not self._cases:
+            self.level = self._own_level(task.request.k)
+        matches = task.offer.take(task.view.catalogue.matching(self._quota.match, task.now))
+        case = case_of(task, question, matches == self._is_minimum, self._every_method)
+        if self._every_method:
+            add_feedback_slates(case, task, [0.0, *self.levels])
+        self._cases.append((question, case))
+
+    def tuned(self, comparison: Comparison | None) -> Policy:
+        """The policy with the η chosen for the quota's own level."""
+        if (
+            not comparison
+            or self.level not in comparison.eta
+            or not self._quota
+            or self._quota.scope != "slate"
+        ):
+            return self._policy
+        chosen = self._quota.model_copy(update={"eta": comparison.eta[self.level]})
+        return self._policy.changed(
+            quota=[chosen if each is self._quota else each for each in self._policy.quota]
+        )

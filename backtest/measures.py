@@ -1,0 +1,112 @@
+"""Judges slates by what their users did next."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, fields
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from slatepace.backtest.intervals import UserBootstrap, estimate
+from slatepace.backtest.questions import Outcome, Question
+from slatepace.backtest.results import Measures
+from slatepace.engine.arrays import Floats, Ints
+from slatepace.engine.preference.objectives import OBJECTIVES
+
+TAKEN, VALUE, DWELL, SKIPPED, QUICK_EXIT, RETURNED = range(len(fields(Outcome)))
+
+
+class Slate(NamedTuple):
+    """`matches` and `met` are about the quota under study; `objectives` are `measure`'s columns."""
+
+    ids: list[str]
+    outcomes: Floats
+    matches: Floats
+    objectives: Floats
+    met: bool = True
+
+
+def outcome_table(question: Question, ids: Sequence[str]) -> Floats:
+    table = np.zeros((len(ids), len(fields(Outcome))))
+    for row, item_id in enumerate(ids):
+        if item_id in question.outcomes:
+            table[row] = astuple(question.outcomes[item_id])
+    return table
+
+
+def attention(k: int) -> Floats:
+    return 1 / np.log2(np.arange(k) + 2)
+
+
+class Slates:
+    """One slate for each question, as padded arrays. A ratio is a numerator and a denominator for each."""
+
+    def __init__(self, slates: Sequence[Slate], questions: Sequence[Question]) -> None:
+        self.each, self.k = slates, max(question.request.k for question in questions)
+        self._taken: Ints = np.array([len(question.taken) for question in questions])
+        self.is_filled = np.arange(self.k) < np.array([len(slate.ids) for slate in slates])[:, None]
+        self.outcomes, self.matches = (
+            np.zeros((len(slates), self.k, RETURNED + 1)),
+            np.zeros(self.is_filled.shape),
+        )
+        self.outcomes[self.is_filled] = np.concatenate([slate.outcomes for slate in slates])
+        self.matches[self.is_filled] = np.concatenate([slate.matches for slate in slates])
+        self.met = np.array([slate.met for slate in slates])
+
+    def ndcg(self, depth: int = 10) -> tuple[Floats, Floats]:
+        """Against everything that the user took, within the slate's reach or not."""
+        weights = attention(min(depth, self.k))
+        ideal = np.append(1, weights.cumsum())[np.minimum(self._taken, len(weights))]
+        return self.outcomes[:, : len(weights), TAKEN] @ weights / ideal, 1.0 * (self._taken > 0)
+
+    @cached_property
+    def ratios(self) -> dict[str, tuple[Floats, Floats]]:
+        ones, totals, slots = (
+            np.ones(len(self.each)),
+            self.outcomes.sum(axis=1),
+            1.0 * self.is_filled.sum(axis=1),
+        )
+        matching = np.einsum("nk,nko->no", self.matches, self.outcomes)
+        objectives, is_served = np.array([slate.objectives for slate in self.each]), 1.0 * (slots > 0)
+        ratios = {
+            "ndcg@5": self.ndcg(5),
+            "ndcg@10": self.ndcg(10),
+            "hits": (totals[:, TAKEN], ones),
+            "met": (self.met * ones, ones),
+            "share": (self.matches.sum(axis=1), slots),
+            "exposure": (self.matches @ attention(self.k), self.is_filled @ attention(self.k)),
+            "share_of_hits": (matching[:, TAKEN], totals[:, TAKEN]),
+            "share_of_dwell": (matching[:, DWELL], totals[:, DWELL]),
+            "relevance": (objectives[:, -1], is_served),
+        }
+        ratios |= {
+            f"objective_{name}": (objectives[:, column], is_served) for column, name in enumerate(OBJECTIVES)
+        }
+        for name, column, per in (
+            ("value", VALUE, ones),
+            ("dwell_seconds", DWELL, ones),
+            ("skip_rate", SKIPPED, slots),
+            ("quick_exit_rate", QUICK_EXIT, totals[:, TAKEN]),
+            ("return_rate", RETURNED, totals[:, TAKEN]),
+        ):
+            if totals[:, column].any():
+                ratios[name] = totals[:, column], per
+        return ratios
+
+    def mean(self, name: str) -> float:
+        numerators, denominators = self.ratios[name]
+        return float(numerators.sum() / denominators.sum()) if denominators.any() else 0.0
+
+    def measures(self, bootstrap: UserBootstrap, **more: tuple[Floats, Floats]) -> Measures:
+        found = {name: estimate(bootstrap.ratio(*ratio)) for name, ratio in (self.ratios | more).items()}
+        weighings = {"share": self.is_filled, "share_of_hits": self.outcomes[..., TAKEN]}
+        weighings["share_of_dwell"] = self.outcomes[..., DWELL]
+        return Measures(
+            estimates={name: each for name, each in found.items() if each},
+            coverage=len({item_id for slate in self.each for item_id in slate.ids}),
+            by_position={
+                name: ((self.matches * weights).sum(axis=0) / np.maximum(weights.sum(axis=0), 1e-9)).tolist()
+                for name, weights in weighings.items()
+                if weights.any()
+            },
+        )

@@ -1,0 +1,147 @@
+"""Ways to meet a minimum share. Each turns a run of requests, in time order, into slates of pool rows."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.optimize import Bounds, LinearConstraint, milp
+from scipy.sparse import block_diag
+
+from slatepace.backtest.cases import NO_PRICES, Case
+from slatepace.engine.arrays import Floats, Ints
+from slatepace.engine.decoding.paced import slates_at
+from slatepace.engine.decoding.paper import PaperDecoder
+from slatepace.engine.decoding.traffic import TrafficPace
+
+# Cases, the level, and the method's own setting.
+Method = Callable[[Sequence[Case], float, Any], Iterator[Ints]]
+
+BANDIT_WEIGHTS = np.append(0, np.geomspace(0.1, 6.4, 13))
+CASES_PER_PROGRAMME = 50
+
+
+def one_by_one(choose: Callable[[Case, float, Any], Ints]) -> Method:
+    return lambda cases, level, setting: (choose(case, level, setting) for case in cases)
+
+
+def _best(values: Floats, count: int) -> Ints:
+    return np.argsort(-values, kind="stable")[:count]
+
+
+def _lifted(case: Case, rows: Ints, weight: float) -> Ints:
+    return rows[_best(case.gains[rows] + weight * case.matches[rows], len(rows))]
+
+
+def _swapped(case: Case, level: float) -> Ints:
+    """The best k, with the weakest others swapped for the best matching items until the quota is met."""
+    order = _best(case.gains, len(case.gains))
+    is_kept = case.matches[order] & (case.matches[order].cumsum() <= case.possible(level))
+    is_kept[np.flatnonzero(~is_kept)[: case.k - is_kept.sum()]] = True
+    return order[is_kept]
+
+
+@one_by_one
+def relevance_only(case: Case, level: float, setting: None) -> Ints:
+    return _best(case.gains, case.k)
+
+
+@one_by_one
+def ours(case: Case, level: float, eta: float) -> Ints:
+    return np.asarray(slates_at(case.at(level, eta), NO_PRICES[None])[0])
+
+
+def ours_over_traffic(cases: Sequence[Case], level: float, setting: None) -> Iterator[Ints]:
+    pace = TrafficPace.start()
+    for case in cases:
+        bias = case.pool.bias + pace.multiplier(case.pool.unit) * case.matches
+        rows = slates_at(case.pool._replace(bias=bias), NO_PRICES[None])[0]
+        pace.record(int(case.matches[rows].sum()), case.k, case.pool.unit, level, None)
+        yield rows
+
+
+def made_at_the_time(name: str) -> Method:
+    return one_by_one(lambda case, level, setting: case.ready[name, level if setting is None else setting])
+
+
+@one_by_one
+def fill_at_the_end(case: Case, level: float, setting: None) -> Ints:
+    return _swapped(case, level)
+
+
+@one_by_one
+def published_spdd(case: Case, level: float, eta: float) -> Ints:
+    decoder = PaperDecoder(case.at(level, eta), NO_PRICES)
+    return np.array([decoder.pick(position, case.pool.relevance) for position in range(case.k)])
+
+
+@one_by_one
+def fixed_weight(case: Case, level: float, setting: tuple[str, float]) -> Ints:
+    units, weight = setting
+    return _best(
+        case.gains + (weight / case.pool.unit if units == "score" else weight) * case.matches, case.k
+    )
+
+
+@one_by_one
+def rerank_the_list(case: Case, level: float, setting: tuple[int, float]) -> Ints:
+    """Meets the quota as far as it can from a list some times as long as the slate, and sorts."""
+    times, weight = setting
+    is_listed = np.zeros(len(case.gains), bool)
+    is_listed[_best(case.gains, times * case.k)] = True
+    return _lifted(case, _swapped(case._replace(matches=case.matches & is_listed), level), weight)
+
+
+@one_by_one
+def rerank_with_swaps(case: Case, level: float, weight: float) -> Ints:
+    return _lifted(case, _swapped(case, level), weight)
+
+
+@one_by_one
+def prefix_greedy(case: Case, level: float, rounding: float) -> Ints:
+    """DetGreedy (Geyik and others, 2019): every prefix holds its share, and the best item comes otherwise."""
+    left, slate, matched = _best(case.gains, len(case.gains)).tolist(), [], 0
+    matches, rate = case.matches.tolist(), case.wanted(level) / case.k
+    for position in range(1, case.k + 1):
+        is_owed = matched < int(rate * position + rounding + 1e-9)
+        slate.append(next((row for row in left if matches[row]), left[0]) if is_owed else left[0])
+        left.remove(slate[-1])
+        matched += matches[slate[-1]]
+    return np.array(slate)
+
+
+def learned_weight(strategy: str) -> Method:
+    """A bandit over weights, paid in relevance less a fine for each point of share that the slate lacks."""
+
+    def run(cases: Sequence[Case], level: float, setting: tuple[float, float]) -> Iterator[Ints]:
+        (fine, boldness), rng = setting, np.random.default_rng(0)
+        plays, totals = np.full(len(BANDIT_WEIGHTS), 1e-9), np.zeros(len(BANDIT_WEIGHTS))
+        for turn, case in enumerate(cases, 2):
+            doubt = np.sqrt(2 * np.log(turn)) if strategy == "ucb" else rng.normal(size=len(plays))
+            arm = np.argmax(totals / plays + boldness * doubt / np.sqrt(plays))
+            rows = _best(case.gains + BANDIT_WEIGHTS[arm] * case.matches, case.k)
+            plays[arm] += 1
+            totals[arm] += case.pool.relevance[rows].mean() - fine * max(level - case.matches[rows].mean(), 0)
+            yield rows
+
+    return run
+
+
+def exact_optimum(cases: Sequence[Case], level: float, setting: None) -> Iterator[Ints]:
+    """Many requests share one integer programme, since starting the solver costs more than solving."""
+    for start in range(0, len(cases), CASES_PER_PROGRAMME):
+        batch = cases[start : start + CASES_PER_PROGRAMME]
+        counts = block_diag([np.array([np.ones(len(case.gains)), case.matches]) for case in batch])
+        least = [bound for case in batch for bound in (case.k, case.possible(level))]
+        rules = LinearConstraint(counts, least, np.repeat([case.k for case in batch], 2))
+        gains = np.concatenate([case.gains for case in batch])
+        solution = milp(
+            -gains,
+            integrality=1,
+            bounds=Bounds(0, 1),
+            constraints=rules,
+            options={"mip_rel_gap": 0, "presolve": False},
+        ).x
+        parts = np.split(np.asarray(solution), np.cumsum([len(case.gains) for case in batch[:-1]]))
+        yield from (
+            _lifted(case, np.flatnonzero(part > 0.5), 0) for case, part in zip(batch, parts, strict=True)
+        )

@@ -1,0 +1,116 @@
+"""The cost of a rule, or of a whole policy, in hits and value."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from slatepace.backtest.intervals import Estimate, UserBootstrap, estimate
+from slatepace.backtest.measures import TAKEN, VALUE, Slates
+from slatepace.backtest.questions import Question
+from slatepace.backtest.recording import Served
+from slatepace.backtest.results import Change, Contrast, Example, ExampleItem, Price
+from slatepace.engine.arrays import Floats, Mask
+from slatepace.schemas.rules import FrequencyCap, Quota
+
+FEWEST_USERS, FEWEST_HITS = 20, 20
+EXAMPLES = 3
+
+
+class Judge:
+    def __init__(self, questions: Sequence[Question], seed: int) -> None:
+        self.questions = questions
+        self._users = np.array([question.request.user_id for question in questions])
+        self.bootstrap = UserBootstrap(self._users.tolist(), seed)
+
+    def slates(self, served: Sequence[Served], rule: str) -> Slates:
+        return Slates([each.under(rule) for each in served], self.questions)
+
+    def changes(self, before: Slates, after: Slates) -> list[Change]:
+        is_returning = np.array([question.is_returning for question in self.questions])
+        segments = {"all": np.ones_like(is_returning), "returning": is_returning, "new": ~is_returning}
+        return [self._change(name, members, before, after) for name, members in segments.items()]
+
+    def _change(self, segment: str, members: Mask, before: Slates, after: Slates) -> Change:
+        old, new = (slates.outcomes.sum(axis=1) * members[:, None] for slates in (before, after))
+        requests, users, hits = int(members.sum()), len(set(self._users[members])), old[:, TAKEN].sum()
+        means = {"hits_before": hits / max(requests, 1), "hits_after": new[:, TAKEN].sum() / max(requests, 1)}
+        change = Change(segment=segment, requests=requests, users=users, **means)
+        if users < FEWEST_USERS or hits < FEWEST_HITS:
+            change.too_little = (
+                f"{users} users and {hits:.0f} hits are too few; it takes {FEWEST_USERS} and {FEWEST_HITS}"
+            )
+            return change
+
+        def relative(earlier: Floats, later: Floats) -> Estimate | None:
+            return estimate(self.bootstrap.ratio(later - earlier, earlier))
+
+        change.hits, change.value = (relative(old[:, column], new[:, column]) for column in (TAKEN, VALUE))
+        change.ndcg = relative(before.ndcg()[0] * members, after.ndcg()[0] * members)
+        return change
+
+    def price(
+        self, rule: Quota | FrequencyCap, without: Sequence[Served], with_it: Sequence[Served]
+    ) -> Price:
+        before, after = self.slates(without, rule.name), self.slates(with_it, rule.name)
+        has_share = isinstance(rule, Quota) and rule.per is None
+        binds = 1 - before.met.mean()
+        if isinstance(rule, Quota) and rule.scope == "traffic":
+            binds = np.mean([np.any(each.multipliers.get(rule.name, 0)) for each in with_it])
+        return Price(
+            rule=rule.name,
+            share_before=before.mean("share") if has_share else None,
+            share_after=after.mean("share") if has_share else None,
+            binds=binds,
+            met=after.met.mean(),
+            changes=self.changes(before, after),
+            before=before.measures(self.bootstrap),
+            after=after.measures(self.bootstrap),
+        )
+
+    def examples(
+        self, rule: str, without: Sequence[Served], with_it: Sequence[Served], titles: Mapping[str, str]
+    ) -> list[Example]:
+        """Evenly spaced among the requests whose slate the rule changed."""
+
+        def items(served: Served) -> list[ExampleItem]:
+            slate = served.under(rule)
+            rows = zip(slate.ids, slate.matches, slate.outcomes[:, TAKEN], strict=True)
+            return [
+                ExampleItem(title=titles.get(name, name), matches=bool(m), taken=bool(t))
+                for name, m, t in rows
+            ]
+
+        changed = [
+            row for row, (a, b) in enumerate(zip(without, with_it, strict=True)) if a.slate.ids != b.slate.ids
+        ]
+        return [
+            Example(
+                request_id=self.questions[row].request.request_id,
+                before=items(without[row]),
+                after=items(with_it[row]),
+                multipliers=with_it[row].multipliers.get(rule, np.zeros(0)).tolist(),
+            )
+            for row in changed[len(changed) // (2 * EXAMPLES) :: max(len(changed) // EXAMPLES, 1)][:EXAMPLES]
+        ]
+
+
+def _effect(name: str, change: Estimate) -> str:
+    return f"{name} by {change.value:+.1%} (95% interval {change.low:+.1%} to {change.high:+.1%})".replace(
+        "-", "−"
+    )
+
+
+def in_a_sentence(finding: Price | Contrast) -> str:
+    overall = finding.changes[0]
+    if isinstance(finding, Contrast):
+        subject = f"Against {finding.before}, {finding.after}"
+    elif finding.share_before is None:
+        subject = f"The rule “{finding.rule}” binds in {finding.binds:.0%} of slates and"
+    else:
+        shares = f"from {finding.share_before:.0%} to {finding.share_after:.0%}"
+        subject = f"The rule “{finding.rule}” takes its items {shares} of the slate and"
+    if overall.hits is None:
+        cause = overall.too_little or "the hits come from too few users"
+        return f"{subject} has a cost that this log cannot measure: {cause}."
+    value = f", and {_effect('value', overall.value)}" if overall.value else ""
+    return f"{subject} changes {_effect('hits', overall.hits)}{value}."

@@ -1,0 +1,134 @@
+"""What a backtest finds, as `results.json` holds it. An estimate is [value, low, high], at 95%."""
+
+from pydantic import BaseModel
+
+from slatepace.backtest.intervals import Estimate
+from slatepace.backtest.off_policy import OffPolicy
+from slatepace.schemas.outputs import Front
+
+
+class Measures(BaseModel):
+    """A measure that the log cannot give is left out."""
+
+    estimates: dict[str, Estimate]
+    coverage: int
+    by_position: dict[str, list[float]]
+
+
+class Change(BaseModel):
+    """For one segment of users. Changes are relative: −0.03 is three percent fewer."""
+
+    segment: str
+    requests: int
+    users: int
+    hits_before: float
+    hits_after: float
+    hits: Estimate | None = None
+    value: Estimate | None = None
+    ndcg: Estimate | None = None
+    too_little: str | None = None
+
+
+class Price(BaseModel):
+    """What one rule costs against the same policy without it."""
+
+    rule: str
+    share_before: float | None
+    share_after: float | None
+    binds: float
+    met: float
+    changes: list[Change]
+    before: Measures
+    after: Measures
+
+
+class Contrast(BaseModel):
+    before: str
+    after: str
+    changes: list[Change]
+
+
+class Weaknesses(BaseModel):
+    outcomes: int
+    unseen_in_training: int
+    barred_by_repeat_rules: int
+    otherwise_out_of_reach: int
+    requests_with_no_choice: int
+    requests_with_no_outcome: int
+    short_slates: int
+
+
+class Promise(BaseModel):
+    """Mean lifts over the same slates without prices."""
+
+    objective: str
+    promised: float
+    served: float
+
+
+class Steadiness(BaseModel):
+    """The share of a slate's items that change."""
+
+    nudged: float
+    opposite: float
+    promises: list[Promise]
+
+
+class CurvePoint(BaseModel):
+    """`against_ours` is this method's NDCG minus ours at this level, on the same requests."""
+
+    level: float
+    setting: str
+    measures: Measures
+    against_ours: Estimate | None
+
+
+class Curve(BaseModel):
+    """`at_equal_exposure` is its NDCG minus that of one of ours, averaged where their curves overlap."""
+
+    method: str
+    points: list[CurvePoint]
+    at_equal_exposure: dict[str, Estimate | None] = {}
+
+
+class Comparison(BaseModel):
+    quota: str
+    level: float
+    validation_requests: int
+    test_requests: int
+    eta: dict[float, float]
+    curves: list[Curve]
+
+
+class ExampleItem(BaseModel):
+    title: str
+    matches: bool
+    taken: bool
+
+
+class Example(BaseModel):
+    request_id: str
+    before: list[ExampleItem]
+    after: list[ExampleItem]
+    multipliers: list[float]
+
+
+class Results(BaseModel):
+    answer: str
+    split: float
+    k: int
+    requests: int
+    users: int
+    requests_from: str
+    model_version: str | None
+    policy_version: str
+    matching_items: dict[str, int]
+    prices: list[Price] = []
+    contrasts: list[Contrast] = []
+    served: dict[str, Measures] = {}
+    weaknesses: Weaknesses | None = None
+    steadiness: Steadiness | None = None
+    comparison: Comparison | None = None
+    off_policy: dict[str, OffPolicy] = {}
+    front: Front | None = None
+    examples: list[Example] = []

@@ -1,0 +1,68 @@
+"""How slates answer to a change of preference, and whether they deliver what the front promised."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from slatepace.agents.arms import stable_generator
+from slatepace.agents.decode import Work
+from slatepace.agents.steering import point_for, prices_at
+from slatepace.backtest.measures import Slate
+from slatepace.backtest.results import Promise, Steadiness
+from slatepace.engine.arrays import Floats
+from slatepace.engine.decoding.paced import slates_at
+from slatepace.engine.preference.objectives import OBJECTIVES
+from slatepace.engine.preference.weights import smoothed
+
+NUDGE = 0.05
+
+
+class SteadinessProbe:
+    def __init__(self, objectives: Sequence[str]) -> None:
+        self._objectives = objectives
+        self._changes: list[tuple[float, float]] = []
+        self._promised: dict[str, list[float]] = {}
+
+    def watch(self, work: Work) -> None:
+        front, pool, task = work.front, work.pool, work.task
+        if not front or not pool or work.point is None:
+            return
+        point = front.points[work.point]
+        unpriced = next(each for each in front.points if (each.slate is None) == (point.slate is None))
+        self._promised[task.request.request_id] = [
+            point.objectives[n] - unpriced.objectives[n] for n in self._objectives
+        ]
+        if work.is_ready_made or len(pool.items) == task.k:
+            return
+        weights, rng = work.taste.weights, stable_generator("nudge", task.request.request_id)
+        nudged = smoothed(weights * (1 + NUDGE * rng.choice([-1, 1], len(weights))), 0)
+        tastes = [weights, smoothed(nudged, task.variant.policy.preferences.step), *np.eye(len(weights))]
+        prices = np.array([prices_at(front, point_for(front, task.variant, each, False)) for each in tastes])
+        own, near, *extremes = (set(slate) for slate in slates_at(pool, prices).tolist())
+        self._changes.append(
+            (len(own - near) / task.k, max(len(a - b) for a in extremes for b in extremes) / task.k)
+        )
+
+    def result(
+        self, names: Sequence[str], priced: Sequence[Slate], unpriced: Sequence[Slate]
+    ) -> Steadiness | None:
+        """The slates are for the requests with these names."""
+        if not self._changes:
+            return None
+        columns = [OBJECTIVES.index(name) for name in self._objectives]
+        lifts: list[Floats] = [
+            (one.objectives - other.objectives)[columns]
+            for name, one, other in zip(names, priced, unpriced, strict=True)
+            if name in self._promised
+        ]
+        means = zip(
+            self._objectives,
+            np.mean(list(self._promised.values()), axis=0),
+            np.mean(lifts, axis=0),
+            strict=True,
+        )
+        nudged, opposite = np.mean(self._changes, axis=0)
+        promises = [
+            Promise(objective=name, promised=promised, served=served) for name, promised, served in means
+        ]
+        return Steadiness(nudged=nudged, opposite=opposite, promises=promises)

@@ -1,0 +1,117 @@
+"""`slatepace backtest`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from slatepace.cli.bus_options import PANEL, Broker, Prefix, Since, since_time
+from slatepace.cli.common import (
+    Device,
+    ModelSpec,
+    OutFolder,
+    Seed,
+    from_flags,
+    print_dead_letters,
+    print_match_counts,
+    training_progress,
+)
+from slatepace.cli.log_options import Columns, ItemsFile, MappingFile, PolicyFile, RequestsFile, Sets
+from slatepace.schemas.errors import InputError
+
+if TYPE_CHECKING:
+    from slatepace.engine.models.scorer import Model
+
+
+def backtest(
+    out: OutFolder,
+    events: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="EVENTS...", help="Event logs; or give --broker to read the topics."),
+    ] = None,
+    items: ItemsFile = None,
+    requests: RequestsFile = None,
+    policy: PolicyFile = None,
+    model: ModelSpec = None,
+    against: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Another policy to compare with.")
+    ] = None,
+    methods: Annotated[bool, typer.Option("--methods", help="Also compare every decoding method.")] = False,
+    quota: Annotated[str | None, typer.Option(metavar="NAME", help="The quota to draw curves for.")] = None,
+    split: Annotated[
+        str | None, typer.Option(metavar="SHARE|TIME", help="Where training ends.", show_default="0.8")
+    ] = None,
+    session_gap: Annotated[
+        str, typer.Option(metavar="LENGTH", help="A longer pause starts a session.")
+    ] = "30m",
+    window: Annotated[
+        str, typer.Option(metavar="LENGTH", help="How long after a request outcomes count.")
+    ] = "1h",
+    k: Annotated[
+        int | None, typer.Option("--k", help="Items in a slate.", show_default="as logged, or 10")
+    ] = None,
+    max_requests: Annotated[int, typer.Option(help="Judge a sample of at most this many.")] = 2000,
+    seed: Seed = 0,
+    device: Device = "cpu",
+    mapping: MappingFile = None,
+    columns: Columns = None,
+    sets: Sets = None,
+    broker: Broker = None,
+    prefix: Prefix = None,
+    since: Since = None,
+    until: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Only messages appended before this.", rich_help_panel=PANEL),
+    ] = None,
+) -> None:
+    """Price a policy's rules on a log, and write report.html, results.json and tuned-policy.toml."""
+    if bool(events) == bool(broker or prefix or since or until):
+        raise InputError("give either EVENTS, or --broker with any of --prefix, --since and --until")
+
+    from slatepace.backtest.report import write_findings
+    from slatepace.backtest.study import Study, run_backtest
+    from slatepace.engine.models.settings import TrainSettings
+    from slatepace.files.log import open_log
+    from slatepace.files.mapping import load_mapping
+    from slatepace.files.models import load_model
+    from slatepace.files.policy import read_policy
+
+    asking = {
+        "session_gap": session_gap,
+        "window": window,
+        "k": k,
+        "max_requests": max_requests,
+        "seed": seed,
+    }
+    study = from_flags(Study, split=split, quota=quota, every_method=methods, **asking)
+    settings = from_flags(TrainSettings, seed=seed, device=device)
+    rules, other = read_policy(policy), read_policy(against) if against else None
+    scorer = load_model(model, device) if model else None
+    log = open_log(events or [], items, requests, load_mapping(mapping, columns, sets))
+    if not events:
+        from slatepace.backtest.topic_log import log_from_topics
+        from slatepace.streams.kafka.settings import BusSettings
+
+        bus = BusSettings.read(broker=broker, prefix=prefix)
+        log = log_from_topics(bus, since_time(since), since_time(until), log.item_versions)
+    out.mkdir(parents=True, exist_ok=True)
+
+    def train(split_time: float) -> "Model | None":
+        from slatepace.backtest.training import NothingToLearn, train_model
+
+        try:
+            with training_progress(settings.epochs) as on_epoch:
+                return train_model(log, settings, rules.positive_types, split_time, on_epoch)
+        except NothingToLearn as error:
+            typer.echo(f"Relevance comes from popularity alone, since {error}.", err=True)
+            return None
+
+    findings = run_backtest(log, rules, study, scorer, train, other)
+    write_findings(findings, out)
+    print_match_counts(findings.results.matching_items)
+    typer.echo(f"{findings.results.answer}\nThe report is {out / 'report.html'}.")
+    print_dead_letters(log.dead_letters)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(backtest)

@@ -1,0 +1,126 @@
+"""Crashes between any two writes, and duplicates of every kind, leave the state of a clean run."""
+
+import json
+
+import numpy as np
+import pytest
+
+from slatepace.agents import router
+from slatepace.agents.partition import Delivery, Origin, Partition
+from slatepace.agents.records import User, decode
+from slatepace.agents.snapshot import Snapshot
+from slatepace.agents.state import differences, read_state
+from slatepace.schemas.errors import InputError
+from slatepace.schemas.inputs import Expire, Forget, Request
+from support.serving import NOW, event
+
+
+def writes_of(checkpoint, rng):
+    """In order of stage, and in any order within one."""
+    return [pair for stage in checkpoint.stages for pair in sorted(stage.items(), key=lambda _: rng.random())]
+
+
+def write(store, writes):
+    for key, value in writes:
+        store.pop(key, None) if value is None else store.update({key: value})
+
+
+def run(messages, store=None, start=0):
+    store = {} if store is None else store
+    partition = Partition(0, Snapshot(), store)
+    deliveries = [
+        each if isinstance(each, Delivery) else Delivery(each, n) for n, each in enumerate(messages, start)
+    ]
+    partition.handle(deliveries)
+    write(store, writes_of(partition.checkpoint(), np.random.default_rng(0)))
+    return store
+
+
+def traffic(rng):
+    messages = []
+    for number in range(400):
+        user = [None, "ann", "bo", "cy"][rng.integers(4)]
+        name = f"e{number}" if rng.random() < 0.7 else None
+        kind = ["click", "impression", "like"][rng.integers(3)]
+        messages.append(event(kind, f"i{rng.integers(12)}", 1000 - number, user, event_id=name))
+        if user and rng.random() < 0.05:
+            messages[-1] = Request(request_id=str(number), user_id=user, timestamp=NOW, events=messages[-1:])
+    messages.insert(250, Forget(user_id="cy", timestamp=NOW - 751))
+    return messages
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_crash_at_any_write_counts_each_event_once(seed):
+    rng = np.random.default_rng(seed)
+    messages, inbox = traffic(rng), []
+    for offset, message in enumerate(messages):
+        inbox.append((message, Origin("events:0", offset, NOW)))
+        if rng.random() < 0.1:  # the router sends again after a restart
+            inbox += inbox[-rng.integers(1, 6) :]
+    deliveries = [Delivery(message, offset, origin) for offset, (message, origin) in enumerate(inbox)]
+    store, committed, crashes = {}, 0, 0
+    while committed < len(deliveries):
+        partition, end = Partition(0, Snapshot(), store), committed + rng.integers(1, 120)
+        answers = partition.handle(deliveries[committed:end])
+        assert len(answers) == sum(isinstance(each.message, Request) for each in deliveries[committed:end])
+        writes = writes_of(partition.checkpoint(), rng)
+        if rng.random() < 0.7:
+            writes, crashes = writes[: rng.integers(len(writes) + 1)], crashes + 1
+        else:
+            committed = end
+        write(store, writes)
+    assert crashes
+    assert differences(read_state([store]), read_state([run(messages)])) == []
+
+
+def test_a_producers_retry_is_dropped_by_its_event_id():
+    events = [event("click", "i0", 5, user, event_id="e") for user in ("ann", None)]
+    assert differences(read_state([run(events * 3)]), read_state([run(events)])) == []
+    assert read_state([run([event("click", "i0", 5)] * 2)])["users"]["ann"]["positives"] == 2
+
+
+def test_a_topic_made_again_starts_its_offsets_afresh():
+    origins = [Origin("events:0", 500, NOW), Origin("events:0", 0, NOW + 60), Origin("events:0", 0, NOW + 60)]
+    store = run([Delivery(event("click", "i0", n), n, origin) for n, origin in enumerate(origins)])
+    assert read_state([store])["users"]["ann"]["positives"] == 2
+
+
+def test_forgetting_leaves_no_trace_and_bars_old_events():
+    hers = [event("like", f"i{n}", 100 + n, "ann-secret", group="hers") for n in range(20)]
+    store = run([*hers, event("like", "i1", 5, "bo"), Forget(user_id="ann-secret", timestamp=NOW), *hers])
+    state = read_state([store])
+    assert (list(state["users"]), list(state["groups"])) == (["bo"], ["activity:light"])
+    assert not any(b"secret" in key.encode() + value or b"hers" in value for key, value in store.items())
+    run([event("like", "i1", -1, "ann-secret")], store, start=100)
+    assert read_state([store])["users"]["ann-secret"]["positives"] == 1
+
+
+def test_only_idle_users_expire():
+    store = run(
+        [event("like", "i0", 100, "ann"), event("like", "i0", 100, "bo"), event("like", "i0", 1, "cy")]
+    )
+    assert sorted(Partition(0, Snapshot(), store).idle_users(NOW - 50)) == ["ann", "bo"]
+    expiries = [Expire(user_id=user, timestamp=NOW - 50) for user in ("ann", "bo")]
+    run([event("like", "i1", 1, "bo"), *expiries], store, start=100)
+    assert sorted(read_state([store])["users"]) == ["bo", "cy"]
+    assert sum(key.startswith("u:") for key in store) == 2
+
+
+def test_a_record_of_another_format_is_refused():
+    with pytest.raises(InputError, match="has format 2; this version reads 1"):
+        decode(User, b"\x02\x80")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"timestamp": NOW + 7200}, "in the future"),
+        ({"type": "clik"}, "type: Input should be"),
+        ({"dwell_ms": -1}, "dwell_ms"),
+    ],
+)
+def test_the_router_names_what_is_wrong(change, cause):
+    fields = {"user_id": 7, "item_id": 8.0, "type": "click", "timestamp": NOW}
+    assert router.check("events", json.dumps(fields).encode(), NOW).item_id == "8"
+    with pytest.raises(InputError, match=cause):
+        router.check("events", json.dumps(fields | change).encode(), NOW)

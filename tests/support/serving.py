@@ -1,0 +1,45 @@
+"""A small shop to serve from, in one process."""
+
+import itertools
+import tomllib
+
+from slatepace.agents.answer import Answer
+from slatepace.schemas.inputs import Event, Item, Request
+from slatepace.schemas.policy import Policy
+from slatepace.streams.local.pipeline import Pipeline
+
+NOW = 1_700_000_000.0
+
+
+def policy_of(text):
+    return Policy.model_validate(tomllib.loads(text))
+
+
+def event(kind, item_id, ago=0.0, user_id="ann", **fields):
+    return Event(user_id=user_id, item_id=item_id, type=kind, timestamp=NOW - ago, **fields)
+
+
+class Shop:
+    """Items i0 to i39, less popular as the number rises. Each author has four, and i30 on are indie."""
+
+    def __init__(self, policy="", model=None, builds_fronts=False):
+        self.pipeline = Pipeline(model, [policy_of(policy)], builds_fronts=builds_fronts)
+        self.snapshot, self._numbers = self.pipeline.snapshot, itertools.count()
+        self.send(*(self.item(number) for number in range(40)))
+        self.send(*(event("click", f"i{n}", 7200, None) for n in range(40) for _ in range(40 - n)))
+
+    @staticmethod
+    def item(number, **fields):
+        usual = {"author": f"a{number // 4}", "tags": ["indie"] * (number >= 30), "minutes": 1 + number}
+        return Item(item_id=f"i{number}", **usual | {"categories": [f"c{number // 8}"]} | fields)
+
+    def send(self, *messages):
+        return list(self.pipeline.feed(messages))
+
+    def ask(self, user_id="ann", later=0.0, **fields):
+        names = {"request_id": f"r{next(self._numbers)}", "user_id": user_id, "timestamp": NOW + later}
+        return next(each for each in self.send(Request(**names | fields)) if isinstance(each, Answer))
+
+    def slate(self, user_id="ann", **fields):
+        """The numbers of the items served."""
+        return [int(item.item_id[1:]) for item in self.ask(user_id, **fields).recommendation.items]

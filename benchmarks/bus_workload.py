@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import random
 import time
 from collections import deque
@@ -75,6 +76,8 @@ def write_lines(path, messages):
 
 
 def open_producer(address):
+    # It warns at each retry while a new topic's partitions are being opened.
+    logging.getLogger("aiokafka.producer").setLevel(logging.ERROR)
     return AIOKafkaProducer(
         bootstrap_servers=address,
         enable_idempotence=True,

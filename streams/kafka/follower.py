@@ -17,8 +17,9 @@ from slatepace.streams.kafka.topics import Layout
 log = logging.getLogger(__name__)
 
 SHARED_TOPICS = ("checked-items", "checked-policy", "fronts", "sums")
-# Refreshing takes longer as the catalogue grows; it is spaced out to take at most this share of the time.
-REFRESH_SHARE = 0.05
+# Requests wait during a refresh of the statistics, so it is spaced out to stay clear of the 99th percentile.
+REFRESH_SHARE = 0.005
+SOONEST_REFRESH, LATEST_REFRESH = 10.0, 60.0
 MOST_PENDING_SUMS = 50_000
 
 
@@ -67,18 +68,19 @@ class Follower:
             for tp, end in (await self.consumer.end_offsets(self._partitions)).items():
                 while await self.consumer.position(tp) < end:
                     await asyncio.sleep(0.01)
-            self._refresh()
+            self._snapshot.refresh()
+            self._report()
             self._caught_up_at = began
 
     async def keep_fresh(self) -> None:
         while True:
             began = time.monotonic()
-            self._refresh()
-            await asyncio.sleep(max(2.0, (time.monotonic() - began) / REFRESH_SHARE))
-
-    def _refresh(self) -> None:
-        if self._snapshot.changed:
             self._snapshot.refresh()
+            self._report()
+            spacing = (time.monotonic() - began) / REFRESH_SHARE
+            await asyncio.sleep(min(max(spacing, SOONEST_REFRESH), LATEST_REFRESH))
+
+    def _report(self) -> None:
         if self._rules_or_items_changed:
             self._rules_or_items_changed = False
             self._report_matches()

@@ -3,13 +3,17 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
 
+import msgspec
 from aiokafka import ConsumerRecord, TopicPartition
 
 from slatepace.agents.router import check, partition_of
 from slatepace.agents.snapshot import Snapshot
 from slatepace.schemas.errors import InputError
-from slatepace.schemas.inputs import Item
+from slatepace.schemas.fields import MAX_MESSAGE_BYTES
+from slatepace.schemas.inputs import Item, Request
 from slatepace.schemas.policy import Policy
 from slatepace.streams.kafka import envelope
 from slatepace.streams.kafka.envelope import Entry, Envelope
@@ -21,6 +25,11 @@ from slatepace.streams.kafka.transport import Batch
 PACK_BYTES = 256_000
 # The requests of one record are decoded together, so this is also the largest batch for the model.
 PACK_ENTRIES = {"events": 1024, "requests": 64}
+LONG_REQUEST_BYTES = 4000
+
+
+class Sender(msgspec.Struct):
+    user_id: Any
 
 
 def packs(entries: list[Entry], most: int) -> Iterator[list[Entry]]:
@@ -78,6 +87,11 @@ class Router:
         self._routed[TopicPartition(batch.topic, batch.partition)] = batch.end
 
     def _partition_for(self, name: str, entry: Entry) -> int:
+        if name == "requests" and LONG_REQUEST_BYTES < len(entry.payload) <= MAX_MESSAGE_BYTES:
+            # Reading its candidates is most of the work of such a request, so only the inbox does.
+            with suppress(ValueError, RecursionError):
+                sender = msgspec.json.decode(entry.payload, type=Sender)
+                return partition_of(Request(request_id="any", user_id=sender.user_id), self._partitions)
         message = check(name, entry.payload, entry.time)
         assert not isinstance(message, Item | Policy)
         return partition_of(message, self._partitions)

@@ -4,7 +4,6 @@ import asyncio
 import shutil
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -72,15 +71,6 @@ class Table(faust.Table):
         return Store("rocksdb://", self.app, self, table_name=self.name, loop=self.loop)
 
 
-@contextmanager
-def _as_os_error() -> Iterator[None]:
-    # rocksdict raises a bare Exception, which would pass for the fault of the message being handled.
-    try:
-        yield
-    except Exception as error:
-        raise OSError(f"RocksDB: {error}") from error
-
-
 class Slice:
     """One partition of the table, as the agents read it."""
 
@@ -89,13 +79,15 @@ class Slice:
         self._marker = folder / MARKER
 
     def get(self, key: str) -> bytes | None:
-        with _as_os_error():
+        try:
             return self._db.get(key.encode())
+        except Exception as error:
+            # rocksdict raises a bare Exception, which would pass for the fault of the message in hand.
+            raise OSError(f"RocksDB: {error}") from error
 
     def items(self) -> Iterator[tuple[str, bytes]]:
         pairs: Iterable[tuple[Any, bytes]] = self._db.items()
-        with _as_os_error():
-            yield from ((key.decode(), value) for key, value in pairs if key != Store.offset_key)
+        return ((key.decode(), value) for key, value in pairs if key != Store.offset_key)
 
     def write(self, changes: Mapping[bytes, bytes | None], changelog_offset: int) -> None:
         """Stores what the changelog holds up to this offset, all of it or none."""

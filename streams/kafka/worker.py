@@ -146,6 +146,7 @@ class Worker:
         await self._follower.catch_up(time.monotonic())
         # A full collection would walk the whole catalogue in the middle of some request.
         gc.freeze()
+        gc.set_threshold(20_000, 20, 20)
         self._spawn(self._follower.keep_fresh)
         step = self._settings.erase_within * STEP_SHARE
         self._app.store.remove_unused(older_than=step)

@@ -1,0 +1,118 @@
+"""From a request's send to its answer's arrival, through real Kafka, while events flow and fronts rebuild.
+
+One worker with a trained SASRec, 10,000 items and three quotas. Capacity is the rate at which it clears a
+burst. The load is then open-loop: Poisson arrivals at half of that, each timed from when it was due.
+"""
+
+import asyncio
+import itertools
+import json
+import random
+import sys
+import time
+
+import numpy as np
+from aiokafka import AIOKafkaConsumer, TopicPartition
+
+import bus_workload as workload
+from cluster import Bus, scratch_broker, until
+from timing import Row, table
+
+ITEMS, USERS, HISTORY = 10_000, 2_000, 60_000
+EVENTS_PER_SECOND = 500
+FRONT_PERIOD = "10s"
+REQUIRED_MS, AIM_MS = 200, 25
+ids = itertools.count()
+
+
+def stock(bus, items, history, policy=workload.POLICY):
+    """A worker whose model knows every item, after a history of events."""
+    catalogue = workload.items(items)
+    log = workload.events(history, USERS, items)
+    seen = [log[n % history] | {"event_id": None, "item_id": f"i{n}", "type": "click"} for n in range(items)]
+    model = bus.folder / "model.safetensors"
+    bus.run(
+        "train", workload.write_lines(bus.folder / "log.jsonl", log + seen), "--out", model, "--epochs", 1
+    )
+    worker = bus.worker("--model", model)
+    workload.load(bus.settings.broker, bus.settings.topic("items"), catalogue, key="item_id")
+    bus.send("policy", [policy])
+    bus.client.wait(300)
+    workload.load(bus.settings.broker, bus.settings.topic("events"), log)
+    bus.client.wait(300)
+    until(lambda: bus.read("fronts"), 600)
+    return worker
+
+
+async def flow_of_events(bus, producer):
+    log = workload.events(100 * EVENTS_PER_SECOND, USERS, ITEMS, seed=next(ids))
+    began = time.perf_counter()
+    for tick, start in enumerate(range(0, len(log), 10)):
+        await asyncio.sleep(began + tick * 10 / EVENTS_PER_SECOND - time.perf_counter())
+        for event in log[start : start + 10]:
+            value = json.dumps(event | {"timestamp": time.time()}).encode()
+            await producer.send(bus.settings.topic("events"), value, event["user_id"].encode())
+
+
+async def latencies(bus, rest, due_after):
+    """Seconds for each request, where `rest` is the end of its JSON and `due_after` its time to be sent."""
+    consumer = AIOKafkaConsumer(bootstrap_servers=bus.settings.broker, fetch_max_wait_ms=100)
+    async with consumer, workload.open_producer(bus.settings.broker) as producer:
+        partitions = [TopicPartition(bus.settings.topic("recommendations"), number) for number in range(8)]
+        consumer.assign(partitions)
+        await consumer.seek_to_end()
+        flow = asyncio.create_task(flow_of_events(bus, producer))
+        await asyncio.sleep(1)
+        began = time.perf_counter()
+        due = {str(next(ids)): began + delay for delay in due_after}
+
+        async def ask():
+            for request_id, moment in due.items():
+                await asyncio.sleep(moment - time.perf_counter())
+                user = f"u{int(request_id) % USERS}"
+                value = f'{{"request_id":"{request_id}","user_id":"{user}"{rest}'.encode()
+                await producer.send(bus.settings.topic("requests"), value, user.encode())
+
+        asking = asyncio.create_task(ask())
+        taken = []
+        async with asyncio.timeout(120):
+            while len(taken) < len(due):
+                answer = json.loads((await consumer.getone()).value)
+                assert len(answer["items"]) == 10 and not answer["degraded"]
+                taken.append(time.perf_counter() - due[answer["request_id"]])
+        await asking
+        flow.cancel()
+    return np.array(taken)
+
+
+def measure(bus, worker, work, rest, seconds):
+    def capacity(burst):
+        return burst / asyncio.run(latencies(bus, rest, [0] * burst)).max()
+
+    most = capacity(int(capacity(16) * 5) + 16)
+    rng = random.Random(0)
+    due_after = list(itertools.accumulate(rng.expovariate(most / 2) for _ in range(int(seconds * most / 2))))
+    fronts = worker.metric("slatepace_fronts_built_total", outcome="built")
+    p50, p99 = np.percentile(asyncio.run(latencies(bus, rest, due_after)) * 1000, [50, 99])
+    fronts = worker.metric("slatepace_fronts_built_total", outcome="built") - fronts
+    ours = f"p50 {p50:.1f} ms, p99 {p99:.1f} ms at {most / 2:,.0f}/s; {fronts:.0f} fronts built"
+    return Row(
+        work, ours, f"the required p99 of {REQUIRED_MS} ms (aim: {AIM_MS})", p99 / REQUIRED_MS, 1, True
+    )
+
+
+def rows(quick=False):
+    listed = json.dumps([f"i{number}" for number in range(ITEMS)], separators=(",", ":"))
+    scored = json.dumps([{"item_id": f"i{n}", "score": round(random.random(), 4)} for n in range(ITEMS)])
+    forms = {
+        "request to answer on Kafka, a catalogue of 10,000": "}",
+        "the same, 10,000 ids listed in the request": f',"candidates":{listed}}}',
+        "the same, 10,000 scored candidates": f',"candidates":{scored}}}',
+    }
+    with scratch_broker() as broker, Bus(broker.address, broker.folder.parent) as bus:
+        worker = stock(bus, ITEMS, HISTORY, workload.POLICY | {"front_period": FRONT_PERIOD})
+        return [measure(bus, worker, work, rest, 10 if quick else 30) for work, rest in forms.items()]
+
+
+if __name__ == "__main__":
+    print(table(rows("--quick" in sys.argv)))

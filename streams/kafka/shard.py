@@ -102,6 +102,9 @@ class Shard:
             return
         with metrics.CHECKPOINTS.time():
             checkpoint = self.partition.checkpoint()
+            if checkpoint.sums:
+                # Asks afresh: a write queued while cut off would be retried until it landed, however late.
+                await self._membership.commit({self._inbox: self._saved})
             await self._publish("sums", checkpoint.sums, None)
             changes: dict[bytes, bytes | None] = {}
             offset = None

@@ -96,8 +96,9 @@ class Worker:
 
     def _end(self, error: BaseException | None = None) -> None:
         if self._ended.done():
-            return
-        if error is None:
+            if error is not None:
+                log.error("a failure while stopping", exc_info=error)
+        elif error is None:
             self._ended.set_result(None)
         else:
             self._ended.set_exception(error)

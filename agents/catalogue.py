@@ -1,6 +1,7 @@
 """Every item that anything has named, each with a row number."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,10 @@ def value_of(item: Item | None, name: str) -> Any:
     return item.__dict__[name] if name in item.__dict__ else (item.model_extra or {}).get(name)
 
 
+def looked_up(ids: Iterable[str], numbers: Mapping[str, int]) -> Ints:
+    return np.fromiter(map(numbers.get, ids, repeat(-1)), np.int64)
+
+
 class Catalogue:
     """Arrays have one blank row at the end, so −1 is the row of any unknown id."""
 
@@ -32,7 +37,8 @@ class Catalogue:
         self.items: list[Item | None] = []
         self.has_listings = False
         self.redescribed: set[int] = set()
-        self.version = 0
+        # A new row or status raises `version`; any other change to an item only sets `is_edited`.
+        self.version, self.is_edited = 0, False
         self._rows: dict[str, int] = {}
         self._fields: dict[str, Field] = {}
         self._status = np.full(1, NAMED, np.int8)
@@ -82,8 +88,8 @@ class Catalogue:
         self._replace(self.intern(item_id), None, WITHDRAWN)
 
     def _replace(self, row: int, item: Item | None, status: int) -> None:
+        self.version, self.is_edited = self.version + int(self._status[row] != status), True
         old, self.items[row], self._status[row] = self.items[row], item, status
-        self.version += 1
         for name, field in self._fields.items():
             if name != "item_id" and (value := value_of(item, name)) != value_of(old, name):
                 field.set(row, value)
@@ -98,8 +104,7 @@ class Catalogue:
         return None if row is None else self.items[row]
 
     def indices(self, ids: Iterable[str]) -> Ints:
-        find = self._rows.get
-        return np.array([find(item_id, -1) for item_id in ids], np.int64)
+        return looked_up(ids, self._rows)
 
     def field(self, name: str) -> Field:
         field = self._fields.pop(name, None)

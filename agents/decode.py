@@ -1,5 +1,6 @@
 """The decode agent: answers a batch of requests."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -9,7 +10,7 @@ from slatepace.agents.records import Ledger
 from slatepace.agents.snapshot import Snapshot
 from slatepace.agents.steering import Taste, front_for, point_for, prices_at, taste_for
 from slatepace.agents.task import Task, score_together
-from slatepace.engine.arrays import Floats, Ints
+from slatepace.engine.arrays import Floats
 from slatepace.engine.decoding.loop import Decoded, DecoderFactory, Feedback, decode
 from slatepace.engine.decoding.objectives import measure
 from slatepace.engine.decoding.paced import slates_at
@@ -47,25 +48,21 @@ def decode_requests(
         if work.task.k:
             work.pool = _steered_pool(work)
             _push_traffic(work, work.pool, ledger)
-    for is_personal in (False, True):
-        batch = [work for work in works if bool(len(work.task.history)) == is_personal]
-        if not batch:
-            continue
-        pools, feedback = [work.pool for work in batch], None
-        strengths = [work.task.feedback_strength for work in batch]
-        if is_personal and session and any(strengths):
-            feedback = Feedback(session, [_model_items(work) for work in batch], strengths)
-        started = [
-            decoders[w.task.variant.policy.decoder](w.pool, w.prices) if w.pool else None for w in batch
-        ]
-        for work, decoded in zip(batch, decode(pools, started, feedback), strict=True):
+    batches: dict[tuple[str, bool], list[Work]] = defaultdict(list)
+    for work in works:
+        if work.pool:
+            is_fed_back = bool(len(work.task.history) and work.task.feedback_strength)
+            batches[work.task.variant.policy.decoder, is_fed_back].append(work)
+    for (decoder, is_fed_back), batch in batches.items():
+        pools, prices = [work.pool for work in batch if work.pool], np.array([work.prices for work in batch])
+        feedback = None
+        if is_fed_back and session:
+            rows, own = np.array([work.task.session_row for work in batch]), [work.task for work in batch]
+            items = [task.model_items(pool.items) for task, pool in zip(own, pools, strict=True)]
+            feedback = Feedback(session.rows(rows), items, [task.feedback_strength for task in own])
+        for work, decoded in zip(batch, decode(pools, prices, decoders[decoder], feedback), strict=True):
             work.decoded = decoded
     return works
-
-
-def _model_items(work: Work) -> Ints:
-    places = work.pool.items if work.pool else np.zeros(0, np.int64)
-    return work.task.view.model_index[work.task.offer.rows_at(places)]
 
 
 def _steered_pool(work: Work) -> Pool:

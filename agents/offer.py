@@ -6,9 +6,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from slatepace.agents.catalogue import Catalogue
+from slatepace.agents.catalogue import Catalogue, looked_up
 from slatepace.engine.arrays import Floats, Ints
-from slatepace.schemas.inputs import Candidate
+from slatepace.schemas.candidates import Candidate
 
 A = TypeVar("A", bound=np.ndarray)
 
@@ -56,7 +56,7 @@ class Offer(NamedTuple):
         """One for each id, or −1."""
         if self.place_of is None:
             return self.catalogue.indices(ids)
-        return np.array([self.place_of.get(item_id, -1) for item_id in ids], np.int64)
+        return looked_up(ids, self.place_of)
 
     def places_among(self, ids: Iterable[str]) -> Ints:
         places = self.places(ids)

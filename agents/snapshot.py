@@ -88,11 +88,12 @@ class Snapshot:
 
     @property
     def changed(self) -> bool:
-        return bool(self.sums.pending)
+        return bool(self.sums.pending) or self.catalogue.is_edited
 
     def refresh(self) -> None:
+        """Rules see an edited item at once, but objectives see it, and the sums, only from here on."""
         if self.changed:
-            self._view = None
+            self._view, self.catalogue.is_edited = None, False
             self.sums.refresh()
 
     @property

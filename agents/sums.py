@@ -63,7 +63,8 @@ class Sums:
         self.pending: dict[str, bytes] = {}
         self._catalogue = catalogue
         self._parts: dict[int, _Part] = defaultdict(_Part)
-        self._served: dict[int, Served] = {}
+        # By partition and variant: rows of a day, its number of slates and its sums.
+        self._served: dict[int, dict[str, Floats]] = {}
         self._groups: dict[str, int] = {}
         self._totals = _Part()
         self._daily_means: dict[tuple[str, int], Floats] = {}
@@ -78,7 +79,10 @@ class Sums:
             if item_id:
                 arrived[int(partition)][self._catalogue.intern(item_id)] = decode(ItemSums, value)
             else:
-                self._served[int(partition)] = decode(Served, value)
+                self._served[int(partition)] = {
+                    variant: np.column_stack([list(days), list(days.values())])
+                    for variant, days in decode(Served, value).days.items()
+                }
         for number, records in arrived.items():
             rows = np.fromiter(records, np.int64)
             self._parts[number].make_room(self._catalogue.rows)
@@ -125,11 +129,12 @@ class Sums:
     def daily_means(self, variant: str, before_day: int) -> Floats:
         """A row of mean measures for each earlier day with enough slates."""
         if (variant, before_day) not in self._daily_means:
-            days = defaultdict(list)
-            for _, served in sorted(self._served.items()):
-                for day, totals in served.days.get(variant, {}).items():
-                    days[day].append(totals)
-            earlier = [np.sum(days[day], axis=0) for day in sorted(days) if day < before_day]
-            means = [totals[1:] / totals[0] for totals in earlier if totals[0] >= LEAST_SLATES_A_DAY]
-            self._daily_means[variant, before_day] = np.reshape(means, (-1, len(MEASURES)))
+            parts = [days[variant] for _, days in sorted(self._served.items()) if variant in days]
+            rows = np.concatenate([np.zeros((0, len(MEASURES) + 2)), *parts])
+            rows = rows[rows[:, 0] < before_day]
+            days, places = np.unique(rows[:, 0], return_inverse=True)
+            totals = np.zeros((len(days), len(MEASURES) + 1))
+            np.add.at(totals, places, rows[:, 1:])
+            totals = totals[totals[:, 0] >= LEAST_SLATES_A_DAY]
+            self._daily_means[variant, before_day] = totals[:, 1:] / totals[:, :1]
         return self._daily_means[variant, before_day]

@@ -12,6 +12,7 @@ from slatepace.agents.preference import MOST_HISTORY, group_of, history_of, with
 from slatepace.agents.records import User
 from slatepace.agents.rulebook import Rules
 from slatepace.agents.scoring import Logits, logits_of, model_history, relevance_of
+from slatepace.agents.sessions import SharedSession
 from slatepace.agents.snapshot import Snapshot, Variant
 from slatepace.agents.view import View
 from slatepace.engine.arrays import Floats, Ints
@@ -19,7 +20,7 @@ from slatepace.engine.decoding.pool import BARRED, OPEN, Features, Pool
 from slatepace.engine.decoding.prepare import prepare
 from slatepace.engine.decoding.rules import Columns
 from slatepace.engine.decoding.shortlist import DEPTH, shortlist
-from slatepace.engine.models.scorer import Retriever, Session
+from slatepace.engine.models.scorer import Retriever
 from slatepace.engine.relevance import SETTINGS, Setting
 from slatepace.schemas.inputs import Request
 
@@ -44,6 +45,7 @@ class Task:
     states: Ints = field(init=False)
     removed: dict[str, int] = field(init=False)
     k: int = field(init=False)
+    session_row: int = field(init=False)
     explored: exploration.Exploration | None = None
 
     @classmethod
@@ -85,6 +87,9 @@ class Task:
     def feedback_strength(self) -> float:
         return self.variant.policy.feedback * float(self.view.prior(self.setting)[1][0])
 
+    def model_items(self, places: Ints) -> Ints:
+        return self.view.model_index[self.offer.rows_at(places)]
+
     def score(self, logits: Logits | None) -> None:
         self.logits, borrow = logits, self.variant.policy.new_items.borrow
         self.scores = relevance_of(self.view, self.setting, self.offer, logits, self.user, self.now, borrow)
@@ -123,9 +128,9 @@ class Task:
         return bool(((places >= 0) & (self.states[places] == OPEN)).all())
 
 
-def score_together(tasks: Sequence[Task]) -> Session | None:
-    """Screens and scores the tasks. The session has a row for each one with a history, in order."""
-    personal, session = [task for task in tasks if len(task.history)], None
+def score_together(tasks: Sequence[Task]) -> SharedSession | None:
+    """Screens and scores the tasks. The session has a row for each one with a history."""
+    personal = [task for task in tasks if len(task.history)]
     for task in tasks:
         task.screen()
         if not len(task.history):
@@ -135,9 +140,11 @@ def score_together(tasks: Sequence[Task]) -> Session | None:
             [task.history for task in personal], max(task.request.k for task in personal)
         )
         for row, task in enumerate(personal):
+            task.session_row = row
             if isinstance(session, Retriever) and task.offer.rows is None:
                 task.narrow(session.retrieve(row, RETRIEVED))
         offers = [task.offer for task in personal]
         for task, logits in zip(personal, logits_of(personal[0].view, session, offers), strict=True):
             task.score(logits)
-    return session
+        return SharedSession(session, len(personal))
+    return None

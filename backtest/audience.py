@@ -66,11 +66,11 @@ class Audience:
         self.row_of = {item.item_id: row for row, item in enumerate(self.items)}
         self.likes = rng.random((users, len(GENRES))).argsort(axis=1) < 2
         self.weights = np.zeros((users, len(HIDDEN_OBJECTIVES)))
-        self.change_tastes(np.arange(users))
+        self.change_tastes(np.arange(users), rng)
         self._requests = 0
 
-    def change_tastes(self, users: Ints) -> None:
-        self.weights[users] = self.rng.dirichlet(np.full(len(HIDDEN_OBJECTIVES), 0.5), len(users))
+    def change_tastes(self, users: Ints, rng: np.random.Generator) -> None:
+        self.weights[users] = rng.dirichlet(np.full(len(HIDDEN_OBJECTIVES), 0.5), len(users))
 
     def click_chances(self, user: int, rows: Ints) -> Floats:
         genres, weights = self.genres[rows], self.weights[user]

@@ -101,9 +101,7 @@ def add_feedback_slates(case: Case, task: Task, levels: Sequence[float]) -> None
     pools, feedback = [case.at(level, task.variant.policy.eta) for level in levels], None
     if task.view.model and len(task.history) and task.feedback_strength:
         session = task.view.model.scorer.start([task.history] * len(pools), case.k)
-        items = task.view.model_index[task.offer.rows_at(case.pool.items)]
+        items = task.model_items(case.pool.items)
         feedback = Feedback(session, [items] * len(pools), [task.feedback_strength] * len(pools))
-    slates = decode(pools, [PacedDecoder(pool, NO_PRICES) for pool in pools], feedback)
-    case.ready.update(
-        {("feedback", level): each.rows for level, each in zip(levels, slates, strict=True) if each}
-    )
+    slates = decode(pools, np.tile(NO_PRICES, (len(pools), 1)), PacedDecoder, feedback)
+    case.ready.update({("feedback", level): each.rows for level, each in zip(levels, slates, strict=True)})

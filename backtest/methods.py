@@ -9,6 +9,7 @@ from scipy.sparse import block_diag
 
 from slatepace.backtest.cases import NO_PRICES, Case
 from slatepace.engine.arrays import Floats, Ints
+from slatepace.engine.decoding.loop import decode
 from slatepace.engine.decoding.paced import slates_at
 from slatepace.engine.decoding.paper import PaperDecoder
 from slatepace.engine.decoding.traffic import TrafficPace
@@ -70,8 +71,7 @@ def fill_at_the_end(case: Case, level: float, setting: None) -> Ints:
 
 @one_by_one
 def published_spdd(case: Case, level: float, eta: float) -> Ints:
-    decoder = PaperDecoder(case.at(level, eta), NO_PRICES)
-    return np.array([decoder.pick(position, case.pool.relevance) for position in range(case.k)])
+    return decode([case.at(level, eta)], NO_PRICES[None], PaperDecoder)[0].rows
 
 
 @one_by_one

@@ -8,7 +8,7 @@ from slatepace.backtest.intervals import Estimate, UserBootstrap, estimate
 from slatepace.backtest.measures import TAKEN, VALUE, Slates
 from slatepace.backtest.questions import Question
 from slatepace.backtest.recording import Served
-from slatepace.backtest.results import Change, Contrast, Example, ExampleItem, Price
+from slatepace.backtest.results import Change, Example, ExampleItem, Price
 from slatepace.engine.arrays import Floats, Mask
 from slatepace.schemas.rules import FrequencyCap, Quota
 
@@ -92,25 +92,3 @@ class Judge:
             )
             for row in changed[len(changed) // (2 * EXAMPLES) :: max(len(changed) // EXAMPLES, 1)][:EXAMPLES]
         ]
-
-
-def _effect(name: str, change: Estimate) -> str:
-    return f"{name} by {change.value:+.1%} (95% interval {change.low:+.1%} to {change.high:+.1%})".replace(
-        "-", "−"
-    )
-
-
-def in_a_sentence(finding: Price | Contrast) -> str:
-    overall = finding.changes[0]
-    if isinstance(finding, Contrast):
-        subject = f"Against {finding.before}, {finding.after}"
-    elif finding.share_before is None:
-        subject = f"The rule “{finding.rule}” binds in {finding.binds:.0%} of slates and"
-    else:
-        shares = f"from {finding.share_before:.0%} to {finding.share_after:.0%}"
-        subject = f"The rule “{finding.rule}” takes its items {shares} of the slate and"
-    if overall.hits is None:
-        cause = overall.too_little or "the hits come from too few users"
-        return f"{subject} has a cost that this log cannot measure: {cause}."
-    value = f", and {_effect('value', overall.value)}" if overall.value else ""
-    return f"{subject} changes {_effect('hits', overall.hits)}{value}."

@@ -25,7 +25,22 @@ from slatepace.schemas.policy import DEFAULT_SURFACE, Policy
 from slatepace.streams.local.pipeline import Pipeline
 from slatepace.streams.local.timeline import as_it_happened
 
-POLICY = "the policy"
+POLICY, NO_OBJECTIVES, RELEVANCE_ONLY = "the policy", "the policy without objectives", "relevance only"
+
+
+def without(rule: str) -> str:
+    return f"without {rule}"
+
+
+def variants_of(policy: Policy) -> dict[str, Policy]:
+    no_exploring = policy.new_items.model_copy(update={"explore_share": 0.0})
+    bare = policy.changed(relevance_budget=0, quota=[], frequency_cap=[], new_items=no_exploring)
+    variants = {POLICY: policy, NO_OBJECTIVES: policy.changed(relevance_budget=0), RELEVANCE_ONLY: bare}
+    for rule in policy.rules:
+        quotas = [quota for quota in policy.quota if quota is not rule]
+        caps = [cap for cap in policy.frequency_cap if cap is not rule]
+        variants[without(rule.name)] = policy.changed(quota=quotas, frequency_cap=caps)
+    return variants
 
 
 class Served(NamedTuple):

@@ -59,7 +59,7 @@ class Weaknesses(BaseModel):
 
 
 class Promise(BaseModel):
-    """Mean lifts over the same slates without prices."""
+    """Mean lifts over the same slates without prices, among the requests that were promised one."""
 
     objective: str
     promised: float

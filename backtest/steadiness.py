@@ -7,11 +7,11 @@ import numpy as np
 from slatepace.agents.arms import stable_generator
 from slatepace.agents.decode import Work
 from slatepace.agents.steering import point_for, prices_at
-from slatepace.backtest.measures import Slate
+from slatepace.backtest.questions import Question
+from slatepace.backtest.recording import NO_OBJECTIVES, POLICY, Recording
 from slatepace.backtest.results import Promise, Steadiness
-from slatepace.engine.arrays import Floats
 from slatepace.engine.decoding.paced import slates_at
-from slatepace.engine.preference.objectives import OBJECTIVES
+from slatepace.engine.preference.objectives import MEASURES
 from slatepace.engine.preference.weights import smoothed
 
 NUDGE = 0.05
@@ -43,26 +43,20 @@ class SteadinessProbe:
             (len(own - near) / task.k, max(len(a - b) for a in extremes for b in extremes) / task.k)
         )
 
-    def result(
-        self, names: Sequence[str], priced: Sequence[Slate], unpriced: Sequence[Slate]
-    ) -> Steadiness | None:
-        """The slates are for the requests with these names."""
+    def result(self, questions: Sequence[Question], recording: Recording) -> Steadiness | None:
         if not self._changes:
             return None
-        columns = [OBJECTIVES.index(name) for name in self._objectives]
-        lifts: list[Floats] = [
-            (one.objectives - other.objectives)[columns]
-            for name, one, other in zip(names, priced, unpriced, strict=True)
-            if name in self._promised
-        ]
-        means = zip(
-            self._objectives,
-            np.mean(list(self._promised.values()), axis=0),
-            np.mean(lifts, axis=0),
-            strict=True,
+        steered = [question for question in questions if question.request.request_id in self._promised]
+        priced, unpriced = (
+            np.array([each.slate.objectives for each in recording.served(label, steered)])
+            for label in (POLICY, NO_OBJECTIVES)
         )
-        nudged, opposite = np.mean(self._changes, axis=0)
+        served = dict(zip(MEASURES, (priced - unpriced).T, strict=True))
+        promised = np.array([self._promised[question.request.request_id] for question in steered]).T
         promises = [
-            Promise(objective=name, promised=promised, served=served) for name, promised, served in means
+            Promise(objective=name, promised=lifts[lifts > 0].mean(), served=served[name][lifts > 0].mean())
+            for name, lifts in zip(self._objectives, promised, strict=True)
+            if (lifts > 0).any()
         ]
+        nudged, opposite = np.mean(self._changes, axis=0)
         return Steadiness(nudged=nudged, opposite=opposite, promises=promises)

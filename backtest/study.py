@@ -1,7 +1,7 @@
 """A whole backtest: split, train, replay, judge."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -13,12 +13,13 @@ from slatepace.backtest.comparison import compare
 from slatepace.backtest.curves import CurveProbe
 from slatepace.backtest.logged_policy import exposure_questions, off_policy_estimates
 from slatepace.backtest.matching import checked_match_counts
-from slatepace.backtest.pricing import Judge, in_a_sentence
+from slatepace.backtest.pricing import Judge
 from slatepace.backtest.questions import Asking, Question, answered, logged_requests, session_starts
-from slatepace.backtest.recording import POLICY, Recording
-from slatepace.backtest.results import Contrast, Results, Weaknesses
+from slatepace.backtest.recording import POLICY, RELEVANCE_ONLY, Recording, variants_of
+from slatepace.backtest.results import Results
 from slatepace.backtest.steadiness import SteadinessProbe
 from slatepace.backtest.tuning import ALWAYS, EVERY_METHOD
+from slatepace.backtest.verdict import add_prices
 from slatepace.engine.models.scorer import Model
 from slatepace.files.log import Log
 from slatepace.schemas.errors import InputError
@@ -26,7 +27,6 @@ from slatepace.schemas.fields import POSITIVE_TYPES, Time
 from slatepace.schemas.outputs import EVERYONE
 from slatepace.schemas.policy import Policy
 
-RELEVANCE_ONLY, NO_OBJECTIVES, OTHER = "relevance only", "the policy without objectives", "the other policy"
 DEFAULT_SPLIT = 0.8
 
 
@@ -46,7 +46,6 @@ class Findings(NamedTuple):
     tuned_policy: Policy
     recording: Recording
     questions: list[Question]
-    curves: CurveProbe
 
 
 def split_time(log: Log, study: Study, model: Model | None) -> float:
@@ -65,19 +64,13 @@ def split_time(log: Log, study: Study, model: Model | None) -> float:
     return split
 
 
-def _variants(policy: Policy) -> dict[str, Policy]:
-    variants = {POLICY: policy, NO_OBJECTIVES: policy.changed(relevance_budget=0)}
-    no_exploring = policy.new_items.model_copy(update={"explore_share": 0.0})
-    variants[RELEVANCE_ONLY] = policy.changed(
-        relevance_budget=0, quota=[], frequency_cap=[], new_items=no_exploring
-    )
-    for rule in policy.rules:
-        others = {
-            key: [each for each in getattr(policy, key) if each is not rule]
-            for key in ("quota", "frequency_cap")
-        }
-        variants[f"without {rule.name}"] = policy.changed(**others)
-    return variants
+def questions_for(log: Log, study: Study, positive_types: Collection[str]) -> tuple[str, list[Question]]:
+    """The log's own requests after `study.split`, which must be a time, or else its sessions' starts."""
+    for name, source in (("the log", logged_requests), ("session starts", session_starts)):
+        asked = source(log, study.split or 0, study.until, study)
+        if questions := answered(log, asked, positive_types, study, study.until):
+            return name, questions
+    return "nowhere", []
 
 
 def run_backtest(
@@ -92,18 +85,10 @@ def run_backtest(
     counts, curves = checked_match_counts(policy, log), CurveProbe(policy, study.quota, study.every_method)
     if other:
         checked_match_counts(other, log)
-    split, until = split_time(log, study, model), study.until
+    split = split_time(log, study, model)
     types = policy.positive_types or (model.card.positive_types if model else POSITIVE_TYPES)
-    source, questions = (
-        "the log",
-        answered(log, logged_requests(log, split, until, study), types, study, until),
-    )
-    if not questions:
-        source, questions = (
-            "session starts",
-            answered(log, session_starts(log, split, until, study), types, study, until),
-        )
-    exposures, unjudged = exposure_questions(log, split, until, types, questions, study)
+    source, questions = questions_for(log, study.model_copy(update={"split": split}), types)
+    exposures, unjudged = exposure_questions(log, split, study.until, types, questions, study)
     if not questions and not unjudged:
         raise InputError("there is no request, session or logged propensity after the split to judge on")
     model = model or (train(split) if train else None)
@@ -114,7 +99,7 @@ def run_backtest(
         curves.watch(work.task, question)
 
     everything = sorted([*questions, *unjudged], key=lambda question: question.time)
-    recording = Recording(_variants(policy), watch)
+    recording = Recording(variants_of(policy), watch)
     snapshot = recording.run(log, model, everything).snapshot
     results = Results(
         answer="The log has no sessions to judge slates on, so only the off-policy estimates speak.",
@@ -130,50 +115,14 @@ def run_backtest(
         front=snapshot.fronts.get(EVERYONE),
     )
     if questions:
-        judge = Judge(questions, study.seed)
-        _price(results, judge, recording, policy, log, curves.name)
-        if other:
-            rival = Recording({POLICY: other})
+        rival = Recording({POLICY: other}) if other else None
+        if rival:
             rival.run(log, model, questions)
-            before, after = (judge.slates(each.served(POLICY, questions), "") for each in (rival, recording))
-            results.contrasts.insert(
-                0, Contrast(before=OTHER, after=POLICY, changes=judge.changes(before, after))
-            )
-        lead = results.contrasts if other or not results.prices else results.prices
-        results.answer = in_a_sentence(
-            next((p for p in lead if getattr(p, "rule", None) == curves.name), lead[0])
-        )
-        priced, unpriced = (
-            [each.slate for each in recording.served(label, questions)] for label in (POLICY, NO_OBJECTIVES)
-        )
-        results.steadiness = probe.result([each.request.request_id for each in questions], priced, unpriced)
+        titles = {item.item_id: item.title for item in log.items if item.title}
+        add_prices(results, Judge(questions, study.seed), recording, rival, policy, curves.name, titles)
+        results.steadiness = probe.result(questions, recording)
         entrants = EVERY_METHOD if study.every_method else ALWAYS
         results.comparison = compare(
             curves.bench, entrants, curves.levels, curves.label, curves.level, study.seed
         )
-    return Findings(results, curves.tuned(results.comparison), recording, questions, curves)
-
-
-def _price(
-    results: Results, judge: Judge, recording: Recording, policy: Policy, log: Log, studied: str
-) -> None:
-    def served(label: str) -> Sequence:
-        return recording.served(label, judge.questions)
-
-    results.prices = [
-        judge.price(rule, served(f"without {rule.name}"), served(POLICY)) for rule in policy.rules
-    ]
-    slates = {
-        label: judge.slates(served(label), studied) for label in (RELEVANCE_ONLY, NO_OBJECTIVES, POLICY)
-    }
-    results.served = {label: each.measures(judge.bootstrap) for label, each in slates.items()}
-    results.contrasts = [
-        Contrast(before=label, after=POLICY, changes=judge.changes(slates[label], slates[POLICY]))
-        for label in ([RELEVANCE_ONLY, NO_OBJECTIVES] if policy.rules else [RELEVANCE_ONLY])
-    ]
-    results.weaknesses = Weaknesses(**recording.weaknesses)
-    rule = studied or next((each.name for each in policy.rules), "")
-    titles = {item.item_id: item.title for item in log.items if item.title}
-    results.examples = judge.examples(
-        rule, served(f"without {rule}" if rule else RELEVANCE_ONLY), served(POLICY), titles
-    )
+    return Findings(results, curves.tuned(results.comparison), recording, questions)

@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 
 from slatepace.agents.arms import stable_fraction
-from slatepace.backtest.study import Study, split_time
+from slatepace.backtest.recording import Recording
+from slatepace.backtest.study import Study, questions_for, split_time
 from slatepace.backtest.training import train_model
 from slatepace.engine.models.settings import TrainSettings
 from slatepace.files.log import open_log
@@ -71,3 +72,10 @@ def setup(name, flags, **settings):
 def promoting(share=0.3, **keys):
     quota = {"name": "promoted", "match": {"tags": "promoted"}, "min_share": share}
     return Policy.model_validate({"quota": [quota]} | keys)
+
+
+def replayed(log, study, model, variants, watch=None):
+    """Puts the test period's requests to each policy."""
+    questions, recording = questions_for(log, study, model.card.positive_types)[1], Recording(variants, watch)
+    recording.run(log, model, questions)
+    return questions, recording

@@ -16,22 +16,28 @@ def simulate(
     items: Annotated[int, typer.Option(min=10)] = 400,
     seed: Seed = 0,
     ending_now: Annotated[bool, typer.Option("--ending-now", help="Date the last visit today.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Write CSV, not JSON Lines.")] = False,
 ) -> None:
-    """Write two weeks of a simulated audience: items.jsonl, events.jsonl and requests.jsonl."""
+    """Write two weeks of a simulated audience's items, events and requests."""
+    import polars as pl
+
     from slatepace.backtest.audience import START, Audience
     from slatepace.schemas.fields import DAY
-    from slatepace.schemas.inputs import Event
+    from slatepace.schemas.inputs import Event, Item, Request
 
     audience = Audience(users, items, seed)
+    start = round(time.time()) - 14 * DAY if ending_now else START
+    messages = [*audience.items, *audience.visits(visits, start)]
     out.mkdir(parents=True, exist_ok=True)
-    catalogue = "".join(item.model_dump_json(exclude_defaults=True) + "\n" for item in audience.items)
-    (out / "items.jsonl").write_text(catalogue)
-    with (out / "events.jsonl").open("w") as events, (out / "requests.jsonl").open("w") as requests:
-        for message in audience.visits(visits, round(time.time()) - 14 * DAY if ending_now else START):
-            print(
-                message.model_dump_json(exclude_defaults=True),
-                file=events if isinstance(message, Event) else requests,
-            )
+    for topic, kind in (("items", Item), ("events", Event), ("requests", Request)):
+        rows = [
+            message.model_dump(exclude_defaults=True) for message in messages if isinstance(message, kind)
+        ]
+        if as_csv:
+            frame = pl.DataFrame(rows, infer_schema_length=None)
+            frame.with_columns(pl.col(pl.List(pl.String)).list.join("|")).write_csv(out / f"{topic}.csv")
+        else:
+            (out / f"{topic}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     typer.echo(f"Wrote {visits:,} simulated visits to {out}.")
 
 

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from slatepace.schemas.candidates import Candidates
 from slatepace.schemas.fields import (
     MAX_CANDIDATES,
     MAX_K,
@@ -69,23 +70,7 @@ class Item(BaseModel):
     updated_at: Time | None = None
 
 
-class Candidate(BaseModel):
-    """An item that a request may draw on. A bare id is short for an unscored one."""
-
-    model_config = ConfigDict(ser_json_inf_nan="strings")
-
-    item_id: Id
-    score: float | None = None
-
-
-def _expand_bare_ids(given: Any) -> Any:
-    if not isinstance(given, list):
-        return given
-    return [{"item_id": entry} if isinstance(entry, str | int) else entry for entry in given]
-
-
 Ids = Annotated[list[Id], Field(max_length=MAX_CANDIDATES)]
-Candidates = Annotated[list[Candidate], Field(max_length=MAX_CANDIDATES), BeforeValidator(_expand_bare_ids)]
 
 
 class Request(BaseModel):

@@ -81,6 +81,5 @@ def decode_slate(
     pool = pool_from_arrays(scores, min(k, len(scores)), rules, traits, categories, decoder != "default")
     if len(prices) != pool.traits.shape[1]:
         raise ValueError(f"{pool.traits.shape[1]} columns of traits need as many prices, not {len(prices)}")
-    (slate,) = decode([pool], [DECODERS[decoder](pool, np.array([*prices, diversity_price], float))])
-    assert slate is not None
+    (slate,) = decode([pool], np.array([[*prices, diversity_price]], float), DECODERS[decoder])
     return Slate(pool.items[slate.rows], outcomes(pool, slate.rows), slate.multipliers * pool.unit)

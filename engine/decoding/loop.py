@@ -14,16 +14,18 @@ from slatepace.engine.models.scorer import Session
 
 
 class Decoder(Protocol):
-    """One slate in progress. It records each position's multipliers, and a bit for each deciding rule."""
+    """A batch of slates in progress."""
 
-    multipliers: Floats
-    forced: Ints
+    def pick(self, position: int, relevance: Floats, multipliers: Floats, forced: Ints) -> Ints:
+        """Each pool's row for this position, given `relevance[pool, row]` after its slate so far.
 
-    def pick(self, position: int, relevance: Floats) -> int:
-        """The pool's row for this position, given the relevance of each row after the slate so far."""
+        It fills in `multipliers[pool, position, rule]`, and in `forced[pool, position]` a bit for each
+        rule that kept a better item from the position.
+        """
 
 
-DecoderFactory = Callable[[Pool, Floats], Decoder]
+# From pools and a row of prices for each.
+DecoderFactory = Callable[[Sequence[Pool], Floats], Decoder]
 DECODERS: dict[str, DecoderFactory] = {"default": PacedDecoder, "spdd-paper": PaperDecoder}
 
 
@@ -62,38 +64,31 @@ def _shifted(relevance: Floats, before: Floats, after: Floats, items: Ints, stre
 
 
 def decode(
-    pools: Sequence[Pool | None], decoders: Sequence[Decoder | None], feedback: Feedback | None = None
-) -> list[Decoded | None]:
-    """A row with no pool gets no slate, and only keeps its place in the session."""
-    active = [
-        (row, pool, each)
-        for row, (pool, each) in enumerate(zip(pools, decoders, strict=True))
-        if pool and each
-    ]
-    width = max((len(pool.items) for _, pool, _ in active), default=0)
-    length = max((len(pool.plan) for _, pool, _ in active), default=0)
-    relevance = start = np.zeros((len(pools), width))
-    items, strengths = np.full(start.shape, -1), np.zeros(len(pools))
-    for row, pool, _ in active:
-        start[row, : len(pool.items)] = pool.relevance
-        if feedback:
-            items[row, : len(pool.items)] = feedback.model_items[row]
-            strengths[row] = feedback.strengths[row] / pool.unit
-    if feedback and active:
+    pools: Sequence[Pool], prices: Floats, factory: DecoderFactory, feedback: Feedback | None = None
+) -> list[Decoded]:
+    lengths, rule_counts = [len(pool.plan) for pool in pools], [len(pool.limits) for pool in pools]
+    relevance = start = _padded([pool.relevance for pool in pools], 0.0)
+    if feedback:
+        items = _padded(feedback.model_items, -1)
+        strengths = np.divide(feedback.strengths, [pool.unit for pool in pools])
         before = feedback.session.score(items)
-    slates, relevances = np.zeros((len(pools), length), np.int64), np.zeros((len(pools), length))
-    rows = np.arange(len(pools))
-    for position in range(length):
-        if feedback and position:
-            feedback.session.advance(items[rows, slates[:, position - 1]])
+    shape, decoder, rows = (len(pools), max(lengths)), factory(pools, prices), np.arange(len(pools))
+    slates, forced, relevances = np.zeros(shape, np.int64), np.zeros(shape, np.int64), np.zeros(shape)
+    multipliers = np.zeros((*shape, max(rule_counts)))
+    for position in range(shape[1]):
+        slates[:, position] = chosen = decoder.pick(position, relevance, multipliers, forced)
+        relevances[:, position] = relevance[rows, chosen]
+        if feedback and position + 1 < shape[1]:
+            feedback.session.advance(items[rows, chosen])
             relevance = _shifted(start, before, feedback.session.score(items), items, strengths)
-        for row, pool, decoder in active:
-            if position < len(pool.plan):
-                scores = relevance[row, : len(pool.items)]
-                slates[row, position] = chosen = decoder.pick(position, scores)
-                relevances[row, position] = scores[chosen]
-    decoded: list[Decoded | None] = [None] * len(pools)
-    for row, pool, decoder in active:
-        k = len(pool.plan)
-        decoded[row] = Decoded(slates[row, :k], relevances[row, :k], decoder.multipliers, decoder.forced)
-    return decoded
+    return [
+        Decoded(slates[row, :k], relevances[row, :k], multipliers[row, :k, :rules], forced[row, :k])
+        for row, (k, rules) in enumerate(zip(lengths, rule_counts, strict=True))
+    ]
+
+
+def _padded(rows: Sequence[np.ndarray], blank: float) -> np.ndarray:
+    table = np.full((len(rows), max(map(len, rows))), blank)
+    for padded, row in zip(table, rows, strict=True):
+        padded[: len(row)] = row
+    return table

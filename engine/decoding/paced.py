@@ -1,13 +1,15 @@
 """The default decoder: primal-dual pacing (SPDD, arXiv 2607.19357) inside a plan that keeps the rules.
 
-At each position the rest of the plan is revised for the newest scores, and the planned item with the
-most `gain + Σ λ · contribution` is taken. A quota's λ is its clearing price plus a term for the exposure
-that it is owed, so its items neither pile up at the top nor sink to the bottom.
+At each position the rest of the plan is revised for the newest scores and the prices, and the planned
+item with the most `relevance + Σ λ · contribution` is taken. A quota's λ is its clearing price plus a
+term for the exposure that it is owed, so its items neither pile up at the top nor sink to the bottom.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numba.typed import List
 
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.compiled import compiled, compiled_in_place
@@ -22,22 +24,24 @@ LEAST_SPREAD = 1e-3
 
 
 class Progress(NamedTuple):
-    """`forced[position]` has a bit for each rule that kept a better item from that position."""
+    """Gains decide which items are in the plan. Merits, which leave out the prices, decide their order:
+    objectives are the same in any order, so moving an item up for one would only lose relevance."""
 
     bonus: Floats
     gains: Floats
+    merits: Floats
     profile: Floats
     pace: Floats
     scratch: Ints
     multipliers: Floats
-    forced: Ints
 
 
 @compiled
 def _progress_for(pool: Pool) -> Progress:
     size, k, rules = len(pool.items), len(pool.plan), len(pool.limits)
-    per_position = np.empty(k, np.int64), np.zeros((k, rules)), np.zeros(k, np.int64)
-    return Progress(np.empty(size), np.empty(size), empty_profile(pool), np.zeros((rules, 5)), *per_position)
+    pace, scratch = np.zeros((rules, OWED + 1)), np.empty(k, np.int64)
+    bonus, gains, merits = np.empty(size), np.empty(size), np.empty(size)
+    return Progress(bonus, gains, merits, empty_profile(pool), pace, scratch, np.zeros(rules))
 
 
 @compiled_in_place
@@ -52,7 +56,7 @@ def _set_prices(pool: Pool, progress: Progress, prices: Floats) -> None:
 @compiled_in_place
 def _set_pace(pool: Pool, draft: Draft, progress: Progress) -> None:
     """Only a count over the whole slate that the best k items would break is paced."""
-    gains, k = progress.gains, len(draft.slate)
+    gains, merits, k = progress.gains, progress.merits, len(draft.slate)
     # A bias toward a ready-made slate would hide the quotas that shaped it.
     for item in range(len(gains)):
         gains[item] -= max(pool.bias[item], 0.0)
@@ -64,19 +68,19 @@ def _set_pace(pool: Pool, draft: Draft, progress: Progress) -> None:
         for item in progress.scratch:
             natural += pool.amounts[item, rule]
         sign = int(natural < limit[LOW]) - int(natural > limit[HIGH])
-        best, weakest_favoured, weakest_other = -np.inf, np.inf, np.inf
+        best, worst, best_favoured, worst_other = -np.inf, np.inf, -np.inf, np.inf
         for item in draft.slate:
-            best = max(best, gains[item])
+            best, worst = max(best, merits[item]), min(worst, merits[item])
             if (pool.amounts[item, rule] > 0) == (sign > 0):
-                weakest_favoured = min(weakest_favoured, gains[item])
+                best_favoured = max(best_favoured, merits[item])
             else:
-                weakest_other = min(weakest_other, gains[item])
-        is_mixed = max(weakest_favoured, weakest_other) < np.inf
+                worst_other = min(worst_other, merits[item])
+        is_mixed = best_favoured > -np.inf and worst_other < np.inf
         is_paced = is_mixed and pool.is_count[rule] and limit[END] - limit[FIRST] == k
         pace = progress.pace[rule]
         pace[SIGN] = sign if is_paced else 0
-        pace[CLEARING] = max(weakest_other - weakest_favoured, 0.0)
-        pace[STEP] = limit[ETA] * max(best - min(weakest_favoured, weakest_other), LEAST_SPREAD)
+        pace[CLEARING] = max(worst_other - best_favoured, 0.0)
+        pace[STEP] = limit[ETA] * max(best - worst, LEAST_SPREAD)
         pace[SHARE], pace[OWED] = draft.totals[rule] / k, 0.0
 
 
@@ -93,14 +97,14 @@ def _bring_forward(pool: Pool, draft: Draft, position: int, place: int) -> bool:
 
 @compiled_in_place
 def _choose(pool: Pool, draft: Draft, progress: Progress, position: int) -> None:
-    multipliers, is_refused = progress.multipliers[position], progress.scratch
+    multipliers, is_refused = progress.multipliers, progress.scratch
     for place in range(position, len(draft.slate)):
         is_refused[place] = False
     while True:
         most, best = -np.inf, position
         for place in range(position, len(draft.slate)):
             item = draft.slate[place]
-            value = progress.gains[item]
+            value = progress.merits[item]
             for rule in range(len(multipliers)):
                 value += multipliers[rule] * pool.amounts[item, rule]
             if not is_refused[place] and value > most + (TIE if item > draft.slate[best] else -TIE):
@@ -117,6 +121,7 @@ def _advance(
     gains, penalty = progress.gains, diversity_price / max(position, 1)
     for item in range(len(gains)):
         gains[item] = relevance[item] + progress.bonus[item]
+        progress.merits[item] = relevance[item] + pool.bias[item]
     if position and penalty:
         for item in range(len(gains)):
             gains[item] -= penalty * similarity(pool, progress.profile, item)
@@ -130,7 +135,7 @@ def _advance(
         # Looking half an item ahead rounds the exposure to the nearest, not always down.
         owed = pace[SIGN] * (pace[OWED] + attention * (pace[SHARE] - 0.5))
         size = max(pace[CLEARING] + pace[STEP] * owed / attention, 0.0) if pace[SIGN] else 0.0
-        progress.multipliers[position, rule] = pace[SIGN] * size
+        progress.multipliers[rule] = pace[SIGN] * size
     _choose(pool, draft, progress, position)
     chosen = draft.slate[position]
     for rule, pace in enumerate(progress.pace):
@@ -140,13 +145,13 @@ def _advance(
 
 @compiled_in_place
 def _rules_that_decided(pool: Pool, draft: Draft, progress: Progress, position: int) -> int:
-    gains, chosen = progress.gains, draft.slate[position]
+    gains, merits, chosen = progress.gains, progress.merits, draft.slate[position]
     rival, place = chosen, position
     for later in range(position + 1, len(draft.slate)):
-        if gains[draft.slate[later]] > gains[rival] + TIE:
+        if merits[draft.slate[later]] > merits[rival] + TIE:
             rival, place = draft.slate[later], later
     for item in range(len(gains)):
-        if gains[item] > gains[rival] + TIE and not draft.is_used[item]:
+        if merits[item] > merits[rival] + TIE and gains[item] > gains[chosen] and not draft.is_used[item]:
             rival, place = item, -1
     if place < 0:
         replace(pool, draft, position, rival)
@@ -154,7 +159,7 @@ def _rules_that_decided(pool: Pool, draft: Draft, progress: Progress, position: 
         exchange(pool, draft, position, place)
     bits = 0
     for rule in range(len(pool.limits)):
-        lift = progress.multipliers[position, rule] * (pool.amounts[chosen, rule] - pool.amounts[rival, rule])
+        lift = progress.multipliers[rule] * (pool.amounts[chosen, rule] - pool.amounts[rival, rule])
         if lift > 0 or breach(pool, draft, rule, draft.totals[rule]) > 0:
             bits |= 1 << rule
     if place < 0:
@@ -162,23 +167,6 @@ def _rules_that_decided(pool: Pool, draft: Draft, progress: Progress, position: 
     else:
         exchange(pool, draft, position, place)
     return bits
-
-
-@compiled
-def _begin(pool: Pool, prices: Floats) -> tuple[Draft, Progress]:
-    progress = _progress_for(pool)
-    _set_prices(pool, progress, prices)
-    return draft_of(pool, pool.plan), progress
-
-
-@compiled
-def _pick(
-    pool: Pool, draft: Draft, progress: Progress, position: int, relevance: Floats, diversity_price: float
-) -> int:
-    _advance(pool, draft, progress, position, relevance, diversity_price)
-    if len(pool.limits):
-        progress.forced[position] = _rules_that_decided(pool, draft, progress, position)
-    return draft.slate[position]
 
 
 @compiled
@@ -195,11 +183,51 @@ def slates_at(pool: Pool, prices: Floats) -> Ints:
     return slates
 
 
-class PacedDecoder:
-    def __init__(self, pool: Pool, prices: Floats) -> None:
-        draft, progress = _begin(pool, prices)
-        self.multipliers, self.forced = progress.multipliers, progress.forced
-        self._state, self._diversity_price = (pool, draft, progress), float(prices[-1])
+# A pool, its draft and progress, and the price of diversity.
+Started = tuple[Pool, Draft, Progress, float]
 
-    def pick(self, position: int, relevance: Floats) -> int:
-        return _pick(*self._state, position, relevance, self._diversity_price)
+
+@compiled
+def _started(pool: Pool, prices: Floats) -> Started:
+    progress = _progress_for(pool)
+    _set_prices(pool, progress, prices)
+    return pool, draft_of(pool, pool.plan), progress, prices[-1]
+
+
+@compiled
+def _batch_of(pool: Pool, prices: Floats) -> list[Started]:
+    batch = List()
+    batch.append(_started(pool, prices))
+    return batch
+
+
+@compiled
+def _extend(batch: list[Started], pool: Pool, prices: Floats) -> None:
+    batch.append(_started(pool, prices))
+
+
+@compiled
+def _pick_each(
+    batch: list[Started], position: int, relevance: Floats, multipliers: Floats, forced: Ints
+) -> Ints:
+    chosen = np.zeros(len(batch), np.int64)
+    for row in range(len(batch)):
+        pool, draft, progress, diversity_price = batch[row]
+        if position < len(pool.plan):
+            _advance(pool, draft, progress, position, relevance[row], diversity_price)
+            chosen[row] = draft.slate[position]
+            for rule, multiplier in enumerate(progress.multipliers):
+                multipliers[row, position, rule] = multiplier
+            if len(pool.limits):
+                forced[row, position] = _rules_that_decided(pool, draft, progress, position)
+    return chosen
+
+
+class PacedDecoder:
+    def __init__(self, pools: Sequence[Pool], prices: Floats) -> None:
+        self._batch = _batch_of(pools[0], prices[0])
+        for row in range(1, len(pools)):
+            _extend(self._batch, pools[row], prices[row])
+
+    def pick(self, position: int, relevance: Floats, multipliers: Floats, forced: Ints) -> Ints:
+        return _pick_each(self._batch, position, relevance, multipliers, forced)

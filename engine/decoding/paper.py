@@ -1,8 +1,10 @@
 """The published rule of SPDD (arXiv 2607.19357), on the scores as they are. It promises no quota."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from slatepace.engine.arrays import Floats
+from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.decoding.objectives import add_to_profile, empty_profile
 from slatepace.engine.decoding.pool import Pool
 from slatepace.engine.decoding.rules import CAP, END, ETA, FIRST, HIGH, LOW, SPAN
@@ -10,7 +12,7 @@ from slatepace.engine.decoding.rules import CAP, END, ETA, FIRST, HIGH, LOW, SPA
 LARGEST_EXPONENT = 600.0
 
 
-class PaperDecoder:
+class _Slate:
     """Takes argmax(score + Σ λ·b), then λ ← λ · exp(−η · (b − R/K)), from λ = 1.
 
     A maximum is a minimum of −b, and a cap is a maximum for each key.
@@ -36,21 +38,28 @@ class PaperDecoder:
         rules, self._signs, self._rates = np.reshape(constraints, (-1, 3)).T
         self._rules = rules.astype(int)
         self._exponents = np.zeros(len(columns))
-        self.multipliers = np.zeros((len(pool.plan), len(pool.limits)))
-        self.forced = np.zeros(len(pool.plan), np.int64)
 
-    def pick(self, position: int, relevance: Floats) -> int:
+    def pick(self, position: int, relevance: Floats, by_rule: Floats, forced: Ints) -> int:
         pool, limits = self._pool, self._pool.asked[self._rules]
         is_active = (limits[:, FIRST] <= position) & (position < limits[:, END])
         multipliers = np.exp(np.minimum(self._exponents, LARGEST_EXPONENT)) * is_active
         alike = self._profile[pool.categories].sum(axis=1) * pool.category_weight / max(position, 1)
-        scores = pool.unit * (relevance + self._bonus - self._diversity_price * alike)
+        scores = pool.unit * (relevance[: len(alike)] + self._bonus - self._diversity_price * alike)
         chosen, rival = int(np.argmax(scores + multipliers @ self._contributions)), np.argmax(scores)
         contributions = self._contributions[:, chosen]
-        np.add.at(self.multipliers[position], self._rules, self._signs * multipliers / pool.unit)
+        np.add.at(by_rule[position], self._rules, self._signs * multipliers / pool.unit)
         deciding = self._rules[is_active & (contributions > self._contributions[:, rival])]
-        self.forced[position] = np.bitwise_or.reduce(1 << deciding)
+        forced[position] = np.bitwise_or.reduce(1 << deciding)
         self._exponents -= limits[:, ETA] * (contributions - self._rates) * is_active
         self._bonus[chosen] = -np.inf
         add_to_profile(pool, self._profile, chosen)
         return chosen
+
+
+class PaperDecoder:
+    def __init__(self, pools: Sequence[Pool], prices: Floats) -> None:
+        self._slates = [(len(pool.plan), _Slate(pool, row)) for pool, row in zip(pools, prices, strict=True)]
+
+    def pick(self, position: int, relevance: Floats, multipliers: Floats, forced: Ints) -> Ints:
+        rows = zip(self._slates, relevance, multipliers, forced, strict=True)
+        return np.array([slate.pick(position, *row) if position < k else 0 for (k, slate), *row in rows])

@@ -8,6 +8,8 @@ from slatepace.engine.decoding.pool import BARRED, NO_CATEGORY, OPEN, SHOWN, Fea
 from slatepace.engine.decoding.rules import Columns
 
 DEPTH = 100
+FLOOR_SLATES = 5
+BLOCKS_PER_PLACE, BISECTIONS = 4, 8
 # Far beyond what objectives can pay, so that a shown item returns only to fill a slate or a quota.
 SHOWN_PENALTY = 1e6
 LEAST_RELEVANCE = -1e3
@@ -58,15 +60,36 @@ def _sort_heap(heap: Ints, size: int, scores: Floats, precedence: Floats) -> Non
 
 
 @compiled
+def _floor_from_blocks(scores: Floats, states: Ints, count: int) -> float:
+    """A score that at least `count` open candidates reach, which saves the heap most of its work."""
+    blocks = BLOCKS_PER_PLACE * count
+    highest = np.full(blocks, -np.inf)
+    for start in range(0, len(scores) - blocks + 1, blocks):
+        run, run_states = scores[start : start + blocks], states[start : start + blocks]
+        for block in range(blocks):
+            score = run[block] if run_states[block] == OPEN else -np.inf
+            highest[block] = score if score > highest[block] else highest[block]
+    low, high = np.inf, -np.inf
+    for score in highest:
+        low, high = min(low, score), max(high, score)
+    for _ in range(BISECTIONS if low > -np.inf else 0):
+        middle, reaching = (low + high) / 2, 0
+        for block in range(blocks):
+            reaching += highest[block] >= middle
+        low, high = (middle, high) if reaching >= count else (low, middle)
+    return low
+
+
+@compiled
 def shortlist(scores: Floats, states: Ints, precedence: Floats, kinds: Ints, kind_count: int, k: int) -> Ints:
     """The best open candidates and the best k of each kind, with shown ones where a kind is short.
 
     Any other candidate has k better ones that count alike, so no best slate under counts needs it.
     """
-    best, best_size, best_floor = np.empty(max(DEPTH, 2 * k), np.int64), 0, -np.inf
+    best, best_size = np.empty(max(DEPTH, 2 * k), np.int64), 0
     heaps, sizes = np.empty((2 * kind_count, k), np.int64), np.zeros(2 * kind_count, np.int64)
     floors = np.full(2 * kind_count, -np.inf)
-    gates = np.full(kind_count, -np.inf)
+    gates, best_floor = np.full(kind_count, -np.inf), _floor_from_blocks(scores, states, len(best))
     for item in range(len(scores)):
         score, kind = scores[item], kinds[item]
         if (score < best_floor and score < gates[kind]) or states[item] == BARRED:
@@ -96,13 +119,13 @@ def shortlist(scores: Floats, states: Ints, precedence: Floats, kinds: Ints, kin
 
 @compiled
 def scale_of(scores: Floats, states: Ints, items: Ints, k: int) -> tuple[float, float]:
-    """The score at the shortlist's depth, and how far the best k stand above it on average."""
+    """The score some slates down the list, and how far the best k stand above it on average."""
     open_count = 0
     for item in items:
         open_count += states[item] == OPEN
     floor, top, seen = 0.0, 0.0, 0
     for item in items:
-        if seen < max(DEPTH, 2 * k) and (states[item] == OPEN or open_count < k):
+        if seen < min(FLOOR_SLATES * k, max(DEPTH, 2 * k)) and (states[item] == OPEN or open_count < k):
             floor, seen = float(scores[item]), seen + 1
             top += (floor - scores[items[0]]) * (seen <= k)
     unit = top / k + (scores[items[0]] - floor)

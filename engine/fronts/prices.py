@@ -29,6 +29,11 @@ def deviations(pools: Sequence[Pool]) -> Floats:
     return np.where(mean > 1e-6, mean, 0)
 
 
+def measured_at(pools: Sequence[Pool], prices: Floats) -> Floats:
+    """For each row of prices, the mean over pools of each objective and of relevance."""
+    return np.asarray(np.mean([measure(pool, slates_at(pool, prices)) for pool in pools], axis=0))
+
+
 def share_kept(relevance: Floats, unpriced: float) -> Floats:
     """The best k items have a mean relevance of 1, so a fall in the mean is a share of theirs."""
     return np.minimum(1 - (unpriced - relevance), 1)
@@ -51,11 +56,9 @@ class PriceEncoding:
         return (prices * self._spreads)[:, self._objectives]
 
     def measures(self, genomes: Floats) -> Floats:
-        """The mean over pools of each objective and of relevance."""
         unseen = {key: genome for genome in genomes if (key := genome.tobytes()) not in self._measured}
         if unseen:
-            prices = self.prices(np.array(list(unseen.values())))
-            means = np.mean([measure(pool, slates_at(pool, prices)) for pool in self._pools], axis=0)
+            means = measured_at(self._pools, self.prices(np.array(list(unseen.values()))))
             self._measured.update(zip(unseen, means, strict=True))
         return np.array([self._measured[genome.tobytes()] for genome in genomes])
 

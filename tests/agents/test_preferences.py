@@ -136,7 +136,7 @@ def test_the_learned_preference_is_nearer_the_truth_than_the_groups_and_follows_
     gains = np.abs(groups - first_truth).sum(axis=1) - np.abs(own - first_truth).sum(axis=1)
     assert gains.mean() > 3 * gains.std() / np.sqrt(len(gains))
     assert np.abs(own - groups).max() <= 0.35 + 1e-9
-    audience.change_tastes(np.arange(80))
+    audience.change_tastes(np.arange(80), audience.rng)
     list(pipeline.feed(events(START + 60 * DAY)))
     own, _ = preferences(pipeline, audience, START + 120 * DAY)
     assert distance(own, audience.weights) < distance(own, first_truth)

@@ -112,7 +112,8 @@ def test_each_surface_has_its_own_policy():
 
 
 def test_arms_are_stable_fair_and_named():
-    arms = '[[arm]]\nname = "control"\nshare = 0.75\npolicy = { quota = [] }\n[[arm]]\nname = "test"\nshare = 0.25'
+    arms = '[[arm]]\nname = "control"\nshare = 0.75\npolicy = { quota = [] }\n'
+    arms += '[[arm]]\nname = "test"\nshare = 0.25'
     shop = Shop(text := quota(INDIE + "position = 1") + arms)
     found = Counter(arm_of(policy_of(text), f"u{number}").name for number in range(2000))
     assert found["test"] == pytest.approx(500, abs=60)

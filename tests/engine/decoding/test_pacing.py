@@ -7,6 +7,8 @@ from slatepace.engine.decoding import Bound, Cap, decode_slate
 from slatepace.engine.decoding.library import pool_from_arrays
 from slatepace.engine.decoding.objectives import measure
 from slatepace.engine.decoding.paced import slates_at
+from slatepace.engine.decoding.pool import BARRED, OPEN, SHOWN
+from slatepace.engine.decoding.shortlist import shortlist
 
 ATTENTION = 1 / np.log2(np.arange(10) + 2)
 
@@ -68,17 +70,17 @@ def test_no_two_in_a_row_keeps_the_best_item_first():
     assert slate.items.tolist() == [0, 3, 1, 4, 2]
 
 
-def test_prices_match_a_plain_greedy_loop_and_the_batched_form():
+def test_prices_match_a_plain_loop_and_the_batched_form():
     for seed in range(30):
         rng = np.random.default_rng(seed)
         scores, traits, genres = rng.normal(size=80), rng.random((80, 2)), rng.random((80, 5)) < 0.4
         genres[:, 0] |= ~genres.any(axis=1)
-        vectors = genres / np.linalg.norm(genres, axis=1, keepdims=True)
-        gains = (scores - scores.min()) / (np.sort(scores)[-10:].mean() - scores.min()) + traits @ [0.2, 0.1]
-        expected = []
-        for _ in range(10):
-            alike = vectors @ vectors[expected].sum(axis=0) / max(len(expected), 1)
-            expected.append(max(set(range(80)) - set(expected), key=(gains - 0.4 * alike).__getitem__))
+        vectors, ranked = genres / np.linalg.norm(genres, axis=1, keepdims=True), np.sort(scores)[::-1]
+        gains, expected = (scores - ranked[49]) / (ranked[:10].mean() - ranked[49]) + traits @ [0.2, 0.1], []
+        for placed in range(10):
+            alike = vectors @ vectors[expected].sum(axis=0) / max(placed, 1)
+            plan = [item for item in np.argsort(0.4 * alike - gains) if item not in expected][: 10 - placed]
+            expected.append(max(plan, key=scores.__getitem__))
         categories = [np.flatnonzero(row) for row in genres]
         slate = decode_slate(
             scores, traits=traits, prices=[0.2, 0.1], categories=categories, diversity_price=0.4
@@ -88,3 +90,20 @@ def test_prices_match_a_plain_greedy_loop_and_the_batched_form():
         assert slate.items.tolist() == pool.items[rows[1]].tolist() == expected
         distance = np.mean([1 - vectors[a] @ vectors[b] for a, b in itertools.combinations(expected, 2)])
         assert measure(pool, rows)[1, :3] == pytest.approx([*traits[expected].mean(axis=0), distance])
+
+
+def test_the_shortlist_holds_the_best_open_items_and_the_best_of_each_kind():
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        size = rng.integers(10, 5000)
+        scores, precedence = rng.normal(size=size).round(seed % 3), rng.random(size)
+        kinds = rng.choice(4, size, p=[0.9, 0.09, 0.007, 0.003]).astype(np.int32)
+        states = rng.choice([OPEN, SHOWN, BARRED], size, p=rng.dirichlet([2, 1, 1])).astype(np.int8)
+        order = np.lexsort((-precedence, -scores))
+        expected = set(order[states[order] == OPEN][:100])
+        for kind in range(4):
+            fresh, shown = (order[(kinds[order] == kind) & (states[order] == s)][:5] for s in (OPEN, SHOWN))
+            expected |= {*fresh, *(shown if len(fresh) < 5 else ())}
+        assert shortlist(scores, states, precedence, kinds, 4, 5).tolist() == [
+            i for i in order if i in expected
+        ]

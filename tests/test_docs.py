@@ -1,0 +1,66 @@
+"""The manual's examples work, and its references are whole."""
+
+import doctest
+import importlib
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from slatepace.schemas import learning, rules
+from slatepace.schemas.export import TOPIC_MODELS
+from slatepace.schemas.policy import Policy
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PACKAGES = ("schemas", "engine", "agents", "files", "streams", "backtest", "cli")
+WITH_EXAMPLES = [
+    path for name in PACKAGES for path in sorted((ROOT / name).rglob("*.py")) if ">>> " in path.read_text()
+]
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+def blocks(text, language):
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def test_the_example_policies_are_valid():
+    examples = blocks(page("policy.md") + page("experiments.md") + PAGES[0].read_text(), "toml")
+    assert len([Policy.model_validate(tomllib.loads(text)) for text in examples]) >= 5
+
+
+def test_the_library_examples_run():
+    names = {}
+    exec("\n".join(blocks(page("how-it-works.md"), "python")), names)
+    assert (names["is_indie"][names["slates"]].sum(axis=1) >= 3).all()
+
+
+def test_the_references_name_every_key():
+    sections = Policy, rules.Quota, rules.Repeats, rules.FrequencyCap, learning.Preferences, learning.NewItems
+    messages = [model for topic, model in TOPIC_MODELS.items() if topic != "policy"]
+    for text, models in (
+        (page("policy.md"), [*sections, learning.Guardrail]),
+        (page("messages.md"), messages),
+    ):
+        assert [
+            key for model in models for key in model.model_fields if not re.search(rf"\b{key}\b", text)
+        ] == []
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere(path):
+    for target, heading in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", path.read_text()):
+        assert (path.parent / target).exists()
+        if heading:
+            assert re.search(rf"(?mi)^#+ {heading.replace('-', '.')}$", (path.parent / target).read_text())
+
+
+@pytest.mark.parametrize("path", WITH_EXAMPLES, ids=lambda path: str(path.relative_to(ROOT)))
+def test_docstring_examples(path):
+    module = importlib.import_module(".".join(["slatepace", *path.relative_to(ROOT).with_suffix("").parts]))
+    result = doctest.testmod(module)
+    assert result.attempted > result.failed == 0

@@ -1,5 +1,7 @@
 """The group agent: keeps one partition's part of the item and group aggregates."""
 
+from math import exp2
+
 from slatepace.agents.preference import Observation
 from slatepace.agents.records import Cell, ItemSums, Trace
 from slatepace.engine.preference import statistics as counted
@@ -16,20 +18,20 @@ def count(sums: ItemSums, observation: Observation) -> None:
         sums.last_at = time
         if time > sums.anchor + ANCHOR_LASTS:
             for column, half_life in enumerate(HALF_LIVES):
-                counts[column] *= 2 ** ((sums.anchor - time) / half_life)
+                counts[column] *= exp2((sums.anchor - time) / half_life)
             sums.anchor = time
     if time < sums.first_at:
         sums.first_at = time
-    ahead = time - sums.anchor
-    lasting = 2 ** (ahead / counted.LASTING)
-    if observation.is_positive or event.type == "return":
+    ahead, kind = time - sums.anchor, event.type
+    lasting = exp2(ahead / counted.LASTING)
+    if observation.is_positive or kind == "return":
         sign = 1 if observation.is_positive else -1
         for column in (counted.HOURS, counted.DAYS, counted.WEEKS, counted.YEARS):
-            counts[column] += sign * 2 ** (ahead / HALF_LIVES[column])
-    if event.type == "impression":
+            counts[column] += sign * exp2(ahead / HALF_LIVES[column])
+    if kind == "impression":
         counts[counted.IMPRESSIONS] += lasting
-        counts[counted.RECENT_IMPRESSIONS] += 2 ** (ahead / HALF_LIVES[counted.RECENT_IMPRESSIONS])
-    elif event.type == "click":
+        counts[counted.RECENT_IMPRESSIONS] += exp2(ahead / HALF_LIVES[counted.RECENT_IMPRESSIONS])
+    elif kind == "click":
         counts[counted.LOOSE_CLICKS if event.request_id is None else counted.TIED_CLICKS] += lasting
     if observation.depth is not None:
         counts[counted.DEPTH] += observation.depth * lasting
@@ -45,10 +47,10 @@ def add_trace(sums: ItemSums, group: str, trace: Trace, sign: int) -> None:
     if cell is None:
         cell = sums.cells[group, half_life] = Cell(time)
     elif time > cell.anchor + HALF_LIVES_PER_ANCHOR * half_life:
-        left = 2 ** ((cell.anchor - time) / half_life)
+        left = exp2((cell.anchor - time) / half_life)
         cell.anchor, cell.weight, cell.amount = time, cell.weight * left, cell.amount * left
         cell.impressions *= left
-    worth = sign * 2 ** ((time - cell.anchor) / half_life)
+    worth = sign * exp2((time - cell.anchor) / half_life)
     cell.traces += sign
     cell.weight += weight * worth
     cell.amount += amount * worth

@@ -3,7 +3,10 @@
 import zlib
 from bisect import insort
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import Any
+
+from msgspec import Struct
 
 from slatepace.agents.arms import stable_hash
 from slatepace.agents.records import NEVER, Guests, Trace, User, Verdict
@@ -12,7 +15,8 @@ from slatepace.schemas.fields import DAY
 from slatepace.schemas.inputs import Event
 from slatepace.schemas.learning import Signal
 
-MOST_EVENT_IDS = 1000
+# A dict is slow to lose its oldest key, so they go many at a time.
+EVENT_IDS, EVENT_IDS_DROPPED = 1000, 100
 MOST_REACTIONS = 300
 MOST_IMPRESSIONS = 500
 MOST_HISTORY = 200
@@ -22,7 +26,7 @@ IMPRESSION_HALF_LIFE = 14 * DAY
 REGULAR_FROM, HEAVY_FROM = 10, 50
 
 
-class Observation(NamedTuple):
+class Observation(Struct, gc=False):
     """An event, with what the policy and the catalogue make of it."""
 
     event: Event
@@ -51,12 +55,13 @@ def is_repeat(record: Guests, event: Event, is_inline: bool) -> bool:
     elif event.user_id is None:
         return False
     else:
-        key = stable_hash(event.type, event.item_id or "", repr(event.timestamp))
+        content = zlib.crc32(f"{event.type}{event.item_id}".encode())
+        key = (content << 32 ^ round(event.timestamp * 1000)) & 0xFFFF_FFFF_FFFF_FFFF
         repeated = key in record.event_ids and (is_inline or record.event_ids[key])
     if not repeated:
         record.event_ids[key] = is_inline
-        if len(record.event_ids) > MOST_EVENT_IDS:
-            del record.event_ids[next(iter(record.event_ids))]
+        if len(record.event_ids) >= EVENT_IDS + EVENT_IDS_DROPPED:
+            record.event_ids = dict(islice(record.event_ids.items(), EVENT_IDS_DROPPED, None))
     return repeated
 
 
@@ -80,7 +85,8 @@ def withdrawal(user: User) -> list[Change]:
 
 
 def learn(user: User, observation: Observation, signals: Mapping[str, Signal]) -> list[Change]:
-    event, changes = observation.event, list[Change]()
+    event = observation.event
+    changes: list[Change] = []
     time, item_id, old_group = event.timestamp, event.item_id, group_of(user)
     if event.group is not None:
         user.stated_group = max(user.stated_group or (NEVER, ""), (time, event.group))

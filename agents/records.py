@@ -22,7 +22,7 @@ NEVER = -math.inf
 Trace = tuple[float, str, float, float, float, float]
 
 
-class Record(Struct, omit_defaults=True):
+class Record(Struct, omit_defaults=True, gc=False):
     offset: int = -1
 
 
@@ -65,7 +65,7 @@ class User(Guests):
     rewards: list[tuple[float, str]] = []
 
 
-class Cell(Struct, array_like=True):
+class Cell(Struct, array_like=True, gc=False):
     """The sum of a group's traces of one item and half-life, at the worth that they had at `anchor`."""
 
     anchor: float

@@ -28,9 +28,9 @@ def check(topic: str, payload: bytes, received_at: float) -> Event | Request | I
         message = MODELS[topic].model_validate_json(payload)
     except ValidationError as error:
         raise InputError(describe(error)) from None
-    if isinstance(message, Event | Request):
+    if type(message) is Event or type(message) is Request:
         check_time(message, received_at)
-    if isinstance(message, Request) and message.timestamp is None:
+    if type(message) is Request and message.timestamp is None:
         message.timestamp = received_at
     return message
 
@@ -40,7 +40,7 @@ def check_time(message: Event | Request, received_at: float) -> None:
     if message.timestamp is not None and message.timestamp > received_at + MOST_CLOCK_SKEW:
         hours = (message.timestamp - received_at) / HOUR
         raise InputError(f"timestamp: {hours:,.1f} hours in the future, and the limit is one")
-    if isinstance(message, Request):
+    if type(message) is Request:
         for event in message.events:
             check_time(event, received_at)
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import cast
 
 from slatepace.agents import front, router
 from slatepace.agents.answer import Answer
@@ -57,37 +58,42 @@ class Pipeline:
         """Everything given is applied, and every request answered, by the time that this ends."""
         queues, has_requests, received_at = self._queues, False, time.time()
         for message in messages:
-            if isinstance(message, Item):
+            # `isinstance` is slow to say no for pydantic's classes.
+            if type(message) is Item:
                 yield from self._drain()
                 self.put_item(message)
                 continue
-            if isinstance(message, Event | Request):
+            if type(message) is Event or type(message) is Request:
                 try:
-                    router.check_time(message, received_at)
+                    self._advance_clock(message, received_at)
                 except InputError as error:
                     yield DeadLetter.of(
-                        message.model_dump_json(exclude_defaults=True).encode(), str(error), "log", None
+                        message.model_dump_json(exclude_none=True).encode(), str(error), "log", None
                     )
                     continue
-                if message.timestamp is not None and message.timestamp > self._clock:
-                    self._clock = message.timestamp
-            if isinstance(message, Request):
+            if type(message) is Request:
                 if message.timestamp is None:
                     message = message.model_copy(update={"timestamp": max(self._clock, 0)})
                 if self._clock >= self._refreshed_at + REFRESH_EVERY or not has_requests:
                     yield from self.refresh()
                 has_requests = True
             self._offset += 1
-            queues[router.partition_of(message, len(queues))].append(Delivery(message, self._offset))
+            routed = cast(router.UserMessage, message)
+            queues[router.partition_of(routed, len(queues))].append(Delivery(routed, self._offset))
             if self._offset % MOST_QUEUED == 0:
                 yield from self._drain()
         yield from self._drain()
+
+    def _advance_clock(self, message: Event | Request, received_at: float) -> None:
+        router.check_time(message, received_at)
+        if message.timestamp is not None and message.timestamp > self._clock:
+            self._clock = message.timestamp
 
     def _drain(self) -> Iterator[Answer]:
         answered: list[tuple[int, Answer]] = []
         for partition, queue in zip(self.partitions, self._queues, strict=True):
             if queue:
-                offsets = [delivery.offset for delivery in queue if isinstance(delivery.message, Request)]
+                offsets = [delivery.offset for delivery in queue if type(delivery.message) is Request]
                 answered += zip(offsets, partition.handle(queue), strict=True)
                 queue.clear()
         if sum(len(partition.tables) for partition in self.partitions) > MOST_RECORDS_IN_USE:

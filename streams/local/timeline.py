@@ -29,7 +29,7 @@ def as_it_happened(
         elif hidden:
             for candidate in message.candidates or ():
                 yield from hidden.pop(candidate.item_id, ())
-        is_strict = hides_future and isinstance(message, Request)
+        is_strict = hides_future and type(message) is Request
         while dated and _is_known(dated[0].updated_at or 0, message.timestamp, is_strict):
             yield dated.popleft()
         yield message

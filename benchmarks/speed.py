@@ -1,0 +1,26 @@
+"""Every speed target in one table. Run it on an idle machine; `--quick` is for a smoke test."""
+
+import argparse
+import importlib
+import os
+
+from timing import table
+
+PARTS = ("decoding", "front_speed", "bus_throughput", "bus_latency", "bus_memory", "sasrec_peer", "scaling")
+THREADS = ("OMP", "OPENBLAS", "MKL", "NUMBA")
+
+
+def main():
+    flags = argparse.ArgumentParser(description=__doc__)
+    flags.add_argument("parts", nargs="*", default=PARTS, help=f"any of {', '.join(PARTS)}")
+    flags.add_argument("--quick", action="store_true")
+    flags = flags.parse_args()
+    os.environ |= {f"{library}_NUM_THREADS": "1" for library in THREADS}
+    print(table([]), flush=True)
+    for part in flags.parts:
+        for row in importlib.import_module(part).rows(flags.quick):
+            print(row.line(), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -239,7 +239,9 @@ def advance(model: tuple, cache: Floats, lengths: Ints, latest: Floats, chosen: 
 
 
 @compiled
-def score_candidates(embeddings: Floats, item_biases: Floats, latest: Floats, candidates: Ints) -> Floats:
+def score_candidates(
+    embeddings: Floats, item_biases: Floats, latest: Floats, candidates: Ints, last: Ints, shift: float
+) -> Floats:
     if len(candidates) != len(latest):
         raise IndexError("score takes one list of candidates for each row")
     scores = np.empty(candidates.shape, f32)
@@ -248,7 +250,7 @@ def score_candidates(embeddings: Floats, item_biases: Floats, latest: Floats, ca
             item = max(candidates[row, place], 0)
             if item >= len(item_biases):
                 raise IndexError("a candidate is outside the vocabulary")
-            total = item_biases[item]
+            total = item_biases[item] + f32(shift if item == last[row] else 0)
             for column in range(latest.shape[1]):
                 total += latest[row, column] * embeddings[item, column]
             scores[row, place] = total

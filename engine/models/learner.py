@@ -11,7 +11,7 @@ from torch.optim.adam import adam
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.models.network import SasrecNetwork, checked_device
 from slatepace.engine.models.settings import TrainSettings
-from slatepace.engine.models.weights import Weights
+from slatepace.engine.models.weights import REPEAT_SCALE, Weights
 from slatepace.engine.models.windows import NO_TARGET, packed_windows
 
 # A small log gets smaller batches, or its epochs would be too few steps to show progress.
@@ -66,6 +66,12 @@ class Learner:
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, device=self._device)
 
+    def _cells(self, rivals: Ints, items: Ints) -> tuple[Tensor, Tensor]:
+        """The rows whose item is among the sorted rivals, and the columns where it is."""
+        columns = np.searchsorted(rivals, items).clip(max=len(rivals) - 1)
+        rows = np.flatnonzero(rivals[columns] == items)
+        return self._tensor(rows), self._tensor(columns[rows])
+
     def _dropout(self, states: Tensor) -> Tensor:
         # One random byte for each value is several times quicker than torch's dropout on the CPU.
         words = torch.empty(states.numel() // 8 + 1, dtype=torch.int64, device=self._device)
@@ -95,11 +101,12 @@ class Learner:
         states = states.flatten(0, 1).index_select(0, self._tensor(counted))
         own = (states * right).sum(1) + right_biases
         others = torch.addmm(wrong_biases + self._tensor(log_weights).float(), states, wrong.T)
+        last = tokens.ravel()[counted]
+        own = own + network.repeat_shift(self._tensor(targets), self._tensor(last))
+        others.index_put_(self._cells(rivals, last), network.repeat * REPEAT_SCALE, accumulate=True)
 
         with torch.no_grad():
-            columns = np.searchsorted(rivals, targets).clip(max=len(rivals) - 1)
-            drawn = np.flatnonzero(rivals[columns] == targets)
-            others[self._tensor(drawn), self._tensor(columns[drawn])] = -torch.inf
+            others[self._cells(rivals, targets)] = -torch.inf
             # Cross-entropy's gradient is the softmax less the truth; working in place saves copies.
             top = torch.maximum(others.amax(1), own)
             shares = others.detach().sub_(top[:, None]).clamp_(min=LEAST_LOGIT).exp_()

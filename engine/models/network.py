@@ -13,6 +13,7 @@ from slatepace.engine.models.weights import (
     NORM_EPSILON,
     OUTPUT,
     QUERY,
+    REPEAT_SCALE,
     VALUE,
     Weights,
     recency_slopes,
@@ -37,7 +38,7 @@ def _normalised(states: Tensor) -> Tensor:
 
 
 class SasrecNetwork(nn.Module):
-    """`network.logits(network(tokens)[:, -1])` scores each row's next item.
+    """`network.logits(network(tokens)[:, -1], last=tokens[:, -1])` scores each row's next item.
 
     A token is an item or `opening`. Nothing attends across an opening, so it also pads rows on the
     left and parts the histories that share a row.
@@ -47,7 +48,7 @@ class SasrecNetwork(nn.Module):
 
     def __init__(self, weights: Weights, heads: int) -> None:
         super().__init__()
-        self.embeddings, self.item_biases, self.matrices, self.biases, self.gain = (
+        self.embeddings, self.item_biases, self.matrices, self.biases, self.gain, self.repeat = (
             nn.Parameter(torch.tensor(array)) for array in weights
         )
         self.register_buffer("slopes", torch.tensor(recency_slopes(heads))[:, None, None])
@@ -59,10 +60,19 @@ class SasrecNetwork(nn.Module):
     def forward(self, tokens: Tensor, cache: Cache | None = None) -> Tensor:
         return self.encode(self.embeddings[tokens], self.attention_bias(tokens), cache)
 
-    def logits(self, states: Tensor, candidates: Tensor | None = None) -> Tensor:
+    def logits(self, states: Tensor, candidates: Tensor | None = None, last: Tensor | None = None) -> Tensor:
+        """`last` holds the token that each state ends on; without it no repeat is shifted."""
         if candidates is None:
-            return functional.linear(states, self.embeddings[:-1], self.item_biases)
-        return (self.embeddings[candidates] @ states[..., None])[..., 0] + self.item_biases[candidates]
+            logits = functional.linear(states, self.embeddings[:-1], self.item_biases)
+        else:
+            logits = (self.embeddings[candidates] @ states[..., None])[..., 0] + self.item_biases[candidates]
+        if last is None:
+            return logits
+        items = torch.arange(self.opening, device=last.device) if candidates is None else candidates
+        return logits + self.repeat_shift(items, last[..., None])
+
+    def repeat_shift(self, items: Tensor, last: Tensor) -> Tensor:
+        return (items == last) * (self.repeat * REPEAT_SCALE)
 
     def attention_bias(self, tokens: Tensor) -> Tensor:
         steps = torch.arange(tokens.shape[1], device=tokens.device)

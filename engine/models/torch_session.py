@@ -20,7 +20,7 @@ class TorchSession:
         tokens = self._tensor(windows)
         history = (tokens == network.opening).cumsum(1)
         self._visible = torch.nn.functional.pad(history == history[:, -1:], (0, slots))
-        self._end = length
+        self._end, self._last = length, tokens[:, -1]
         self._latest = network(tokens, self._remember)[:, -1]
 
     def _tensor(self, indices: Ints) -> Tensor:
@@ -37,7 +37,7 @@ class TorchSession:
     @torch.inference_mode()
     def score(self, candidates: Ints | None) -> Floats:
         listed = None if candidates is None else self._tensor(candidates)
-        return self._network.logits(self._latest, listed).numpy(force=True)
+        return self._network.logits(self._latest, listed, self._last).numpy(force=True)
 
     @torch.inference_mode()
     def advance(self, chosen: Ints) -> None:
@@ -49,3 +49,4 @@ class TorchSession:
         bias = torch.where(visible, -network.slopes * ages, -torch.inf)
         states = network.encode(network.embeddings[tokens], bias, self._remember)[:, 0]
         self._latest = torch.where(tokens >= 0, states, self._latest)
+        self._last = torch.where(tokens[:, 0] >= 0, tokens[:, 0], self._last)

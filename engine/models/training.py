@@ -75,7 +75,7 @@ def _inherit(weights: Weights, items: Sequence[str], settings: TrainSettings, ea
     known = np.flatnonzero(old >= 0)
     weights.embeddings[known] = earlier.weights.embeddings[old[known]]
     weights.embeddings[-1] = earlier.weights.embeddings[-1]
-    for name in ("matrices", "biases", "gain"):
+    for name in ("matrices", "biases", "gain", "repeat"):
         getattr(weights, name)[:] = getattr(earlier.weights, name)
 
 

@@ -46,6 +46,8 @@ class Validation:
             strict=True,
         ):
             states, targets = network(windows[:, :-1])[is_held], windows[:, 1:][is_held][:, None]
-            ahead = torch.addmm(biases, states, embeddings.T) >= network.logits(states, targets)
+            last = windows[:, :-1][is_held]
+            logits = torch.addmm(biases, states, embeddings.T) + network.repeat_shift(rivals, last[:, None])
+            ahead = logits >= network.logits(states, targets, last)
             gains.append(1 / torch.log2(2 + (ahead & (rivals != targets)).sum(1, dtype=torch.int32)))
         return torch.cat(gains).mean().item()

@@ -9,16 +9,22 @@ from slatepace.engine.models.settings import TrainSettings
 
 QUERY, KEY, VALUE, MERGE, HIDDEN, OUTPUT = LAYERS = range(6)
 NORM_EPSILON = 1e-5
+# Adam moves every weight at one pace, and this one has further to go than the rest.
+REPEAT_SCALE = 8
 
 
 class Weights(NamedTuple):
-    """The last embedding is the token that opens a history. Each block has one matrix for each of LAYERS."""
+    """The last embedding is the token that opens a history. Each block has one matrix for each of LAYERS.
+
+    `repeat` shifts the logit of the item just taken, which tied embeddings would otherwise always favour.
+    """
 
     embeddings: Floats
     item_biases: Floats
     matrices: Floats
     biases: Floats
     gain: Floats
+    repeat: Floats
 
 
 def shapes(item_count: int, settings: TrainSettings) -> dict[str, tuple[int, ...]]:
@@ -29,6 +35,7 @@ def shapes(item_count: int, settings: TrainSettings) -> dict[str, tuple[int, ...
         "matrices": (blocks, len(LAYERS), width, width),
         "biases": (blocks, len(LAYERS), width),
         "gain": (width,),
+        "repeat": (1,),
     }
 
 

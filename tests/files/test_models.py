@@ -64,7 +64,7 @@ def test_a_format_1_file_opens_and_scores_as_it_did(root):
     assert (model.card, model.scorer.items) == (CARD, names(30))
     scores = model.scorer.start(HISTORIES, 0).score(None)
     assert scores[0].argmax() == 5
-    assert_allclose(scores[:, :3], [[5.8607, 1.6527, -1.3638], [2.756, 3.5313, 4.1124]], atol=1e-3)
+    assert_allclose(scores[:, 3:6], [[6.2236, 6.6927, 14.6764], [2.6271, 3.5283, 2.4521]], atol=1e-3)
 
 
 def test_serving_on_the_cpu_never_imports_torch(path):

@@ -32,7 +32,10 @@ def test_cached_scores_equal_a_plain_pass(size, serving, monkeypatch):
     session = scorer.start(histories, 12)
     for _ in range(12):
         with torch.no_grad():
-            plain = [network.logits(network(torch.tensor([row]))[0, -1]).numpy() for row in rows]
+            plain = [
+                network.logits(network(torch.tensor([row]))[0, -1], last=torch.tensor(row[-1])).numpy()
+                for row in rows
+            ]
         assert_allclose(session.score(None), plain, atol=2e-4)
         chosen = np.where(rng.random(len(rows)) < 0.3, -1, rng.integers(40, size=len(rows)))
         session.advance(chosen)

@@ -42,9 +42,9 @@ def test_softmax_recovers_the_true_chances(negatives):
 
 def test_a_steps_gradient_is_that_of_cross_entropy(monkeypatch):
     scorer, rng = random_sasrec(), np.random.default_rng(0)
-    tokens, targets = packed_windows(walks(40, users=5), 8, 40, rng)
+    tokens, targets = packed_windows([*walks(40, users=5), np.array([3, 3, 3])], 8, 40, rng)
     network, learner = scorer.network(), Learner(scorer.weights, small(dropout=0), rng)
-    logits = network.logits(network(torch.tensor(tokens))).flatten(0, 1)
+    logits = network.logits(network(torch.tensor(tokens)), last=torch.tensor(tokens)).flatten(0, 1)
     torch.nn.functional.cross_entropy(
         logits, torch.tensor(targets).flatten(), ignore_index=NO_TARGET, reduction="sum"
     ).backward()
@@ -52,7 +52,7 @@ def test_a_steps_gradient_is_that_of_cross_entropy(monkeypatch):
     monkeypatch.setattr(learner, "_update", lambda used, table: tables.append(table))
     learner._step(tokens, targets.ravel(), np.arange(40), np.zeros(40))
     assert_allclose(tables[0].grad, network.embeddings.grad, atol=1e-3)
-    for name in ("item_biases", "matrices", "biases", "gain"):
+    for name in ("item_biases", "matrices", "biases", "gain", "repeat"):
         assert_allclose(getattr(learner._network, name).grad, getattr(network, name).grad, atol=1e-3)
 
 

@@ -50,7 +50,7 @@ class Samples:
         return self._groups[name]
 
     def _sample(self, group: _Group, variant: Variant) -> _Sample:
-        versions = variant.version, self._snapshot.model_version
+        versions = variant.digest, self._snapshot.model_version
         if variant.name not in group.samples or group.samples[variant.name].versions != versions:
             group.samples[variant.name] = _Sample(versions)
         return group.samples[variant.name]
@@ -101,25 +101,20 @@ class Samples:
             return True
         return len(sample.pools) < SMALLEST_GROUP and group.events >= 2 * sample.events_then + SAMPLE
 
+    def _scored(self, user: User, variant: Variant, now: float) -> Task:
+        clock, name = self._snapshot.view.clock, user.user_id or "newcomer"
+        request = Request(request_id=name, user_id=name, timestamp=now if clock == NEVER else clock)
+        score_together([task := Task.of(request, user, self._snapshot, variant, is_stale=False)])
+        return task
+
     def _job(self, name: str, sample: _Sample, variant: Variant, now: float) -> FrontJob | None:
         snapshot, group, pools = self._snapshot, self._groups[name], list(sample.pools)
         sample.built_at, sample.pools_then, sample.events_then = now, sample.pools_seen, group.events
         # Real pools are what will be served; histories stand in only until there are enough of them.
         stand_ins = list(group.users)[: SAMPLE - len(pools)] if len(pools) < SMALLEST_GROUP else []
-        time = snapshot.view.clock if snapshot.view.clock > NEVER else now
-        tasks = [
-            Task.of(
-                Request(request_id=str(index), user_id="sample", timestamp=time),
-                user,
-                snapshot,
-                variant,
-                False,
-            )
-            for index, user in enumerate([User(), *map(self._user_of, stand_ins)])
+        pools += [
+            task.pool() for user in stand_ins if (task := self._scored(self._user_of(user), variant, now)).k
         ]
-        score_together(tasks)
-        newcomer, *others = tasks
-        pools += [task.pool() for task in others if task.k]
         if not pools:
             sample.built_at = NEVER
             return None
@@ -131,9 +126,11 @@ class Samples:
             version=sample.version,
             built_at=now,
             policy_version=variant.version,
+            policy_digest=variant.digest,
             model_version=snapshot.model_version,
             points=last.points if last else [],
         )
+        newcomer = self._scored(User(), variant, now)
         slate_pool = newcomer.pool() if newcomer.k else None
         slate_ids = [newcomer.offer.ids[place] for place in slate_pool.items] if slate_pool else []
         return FrontJob(

@@ -25,6 +25,8 @@ class Variant:
 
     def __init__(self, policy: Policy, arm: str | None = None) -> None:
         self.policy, self.arm, self.version = policy, arm, policy.resolved_version()
+        # A policy can be edited and keep its version, so fronts are matched by content.
+        self.digest = policy.digest()
         self.name = policy.name if arm is None else f"{policy.name}/{arm}"
         self.objectives = np.array([OBJECTIVES.index(name) for name in policy.objectives])
         self.rulebook = Rulebook(policy)
@@ -119,8 +121,8 @@ class Snapshot:
 
     def current_front(self, group: str, variant: Variant) -> Front | None:
         front = self.fronts.get(front_key(group, variant.name))
-        versions = variant.version, self.model_version
-        return front if front and (front.policy_version, front.model_version) == versions else None
+        versions = variant.digest, self.model_version
+        return front if front and (front.policy_digest, front.model_version) == versions else None
 
     def observe(self, event: Event) -> Observation:
         item = self.catalogue.get(event.item_id or "")

@@ -45,7 +45,7 @@ def trade_off(comparison: Comparison) -> str:
             marker = "osD^vP"[number % 6] if len(pairs) == 1 else "."
             axes.plot(
                 exposures, [s.value for s in scores], marker=marker, label=curve.method, color=colour, **look
-            )  # type: ignore[arg-type]
+            )
             if curve.method == "ours":
                 axes.fill_between(
                     exposures, [s.low for s in scores], [s.high for s in scores], color=BLUE, alpha=0.08

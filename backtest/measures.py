@@ -99,7 +99,10 @@ class Slates:
 
     def measures(self, bootstrap: UserBootstrap, **more: tuple[Floats, Floats]) -> Measures:
         found = {name: estimate(bootstrap.ratio(*ratio)) for name, ratio in (self.ratios | more).items()}
-        weighings = {"share": self.is_filled, "share_of_hits": self.outcomes[..., TAKEN]}
+        weighings: dict[str, np.ndarray] = {
+            "share": self.is_filled,
+            "share_of_hits": self.outcomes[..., TAKEN],
+        }
         weighings["share_of_dwell"] = self.outcomes[..., DWELL]
         return Measures(
             estimates={name: each for name, each in found.items() if each},

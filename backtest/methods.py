@@ -130,13 +130,13 @@ def exact_optimum(cases: Sequence[Case], level: float, setting: None) -> Iterato
     """Many requests share one integer programme, since starting the solver costs more than solving."""
     for start in range(0, len(cases), CASES_PER_PROGRAMME):
         batch = cases[start : start + CASES_PER_PROGRAMME]
-        counts = block_diag([np.array([np.ones(len(case.gains)), case.matches]) for case in batch])
+        counts: Any = block_diag([np.array([np.ones(len(case.gains)), case.matches]) for case in batch])
         least = [bound for case in batch for bound in (case.k, case.possible(level))]
         rules = LinearConstraint(counts, least, np.repeat([case.k for case in batch], 2))
         gains = np.concatenate([case.gains for case in batch])
         solution = milp(
             -gains,
-            integrality=1,
+            integrality=np.ones(len(gains), int),
             bounds=Bounds(0, 1),
             constraints=rules,
             options={"mip_rel_gap": 0, "presolve": False},

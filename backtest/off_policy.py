@@ -4,6 +4,7 @@ A click is taken to depend on the item and its position, and not on the rest of 
 """
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +33,8 @@ class Exposure(NamedTuple):
     clicked: bool
 
 
-class OffPolicy(NamedTuple):
+@dataclass(frozen=True)
+class OffPolicy:
     """Clicks per impression. `too_little` says why the figures should not be relied on, if so."""
 
     logged: Estimate | None

@@ -79,7 +79,7 @@ def _weight(bench: Bench, method: Method, level: float) -> tuple[str, float]:
             is_enough = sum(case.matches[rows].sum() - level * case.k for case, rows in slates) >= 0
             low, high = (low, middle) if is_enough else (middle, high)
         found.append((units, float(f"{high:.3g}")))
-    return _best_of(found, lambda slates, level: 0)(bench, method, level)  # type: ignore[no-any-return]
+    return _best_of(found, lambda slates, level: 0)(bench, method, level)
 
 
 def _among_ready(name: str) -> Tuner:

@@ -1,17 +1,19 @@
 """How inner loops are compiled."""
 
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 
 P = ParamSpec("P")
 R = TypeVar("R")
+SHARED: dict[str, Any] = {"no_cfunc_wrapper": True, "error_model": "numpy"}
+ENTRY_POINT: dict[str, Any] = SHARED | {"cache": True, "nogil": True}
+HELPER: dict[str, Any] = SHARED | {"_nrt": False, "no_cpython_wrapper": True}
 
 
 def compiled(function: Callable[P, R]) -> Callable[P, R]:
-    options = {"cache": True, "nogil": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
-    return cast(Callable[P, R], numba.njit(**options)(function))
+    return cast(Callable[P, R], numba.njit(**ENTRY_POINT)(function))
 
 
 def compiled_in_place(function: Callable[P, R]) -> Callable[P, R]:
@@ -20,5 +22,4 @@ def compiled_in_place(function: Callable[P, R]) -> Callable[P, R]:
     Counting references to their arrays would cost more than their work, and entry points from Python
     would double the time to compile.
     """
-    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
-    return cast(Callable[P, R], numba.njit(**options)(function))
+    return cast(Callable[P, R], numba.njit(**HELPER)(function))

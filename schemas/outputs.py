@@ -91,6 +91,7 @@ class Front(BaseModel):
     version: int
     built_at: float
     policy_version: str
+    policy_digest: str
     model_version: str | None
     points: list[FrontPoint]
 

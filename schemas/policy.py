@@ -93,9 +93,12 @@ class Policy(Section):
     def rules(self) -> list[Quota | FrequencyCap]:
         return [*self.quota, *self.frequency_cap]
 
-    def resolved_version(self) -> str:
+    def digest(self) -> str:
         content = json.dumps(self.model_dump(mode="json"), sort_keys=True)
-        return self.version or hashlib.sha256(content.encode()).hexdigest()[:12]
+        return hashlib.sha256(content.encode()).hexdigest()[:12]
+
+    def resolved_version(self) -> str:
+        return self.version or self.digest()
 
     def changed(self, **keys: Any) -> "Policy":
         """A validated copy with these keys replaced."""

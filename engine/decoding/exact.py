@@ -111,7 +111,7 @@ class _Programme:
         costs[breaches] = 1
         return milp(
             costs,
-            integrality=np.arange(self.unknowns) < self.cells.size,
+            integrality=(np.arange(self.unknowns) < self.cells.size).astype(int),
             bounds=Bounds(0, np.inf),
             constraints=LinearConstraint(matrix, lows, highs),
             options={"time_limit": SECONDS_PER_RULE, "mip_rel_gap": 0},

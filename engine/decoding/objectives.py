@@ -15,7 +15,7 @@ def empty_profile(pool: Pool) -> Floats:
     """Room for the sum of some items' category vectors."""
     largest = 0
     for category in pool.categories.flat:
-        largest = max(largest, category)
+        largest = max(largest, int(category))
     return np.zeros(largest + 1)
 
 

@@ -8,6 +8,7 @@ from slatepace.engine.arrays import Floats, Ints, Mask
 
 OPEN, SHOWN, BARRED = 0, 1, 2
 NO_CATEGORY, UNCATEGORISED = 0, 1
+BY_ROW = ("items", "relevance", "bias", "traits", "categories", "category_weight", "amounts", "keys", "kinds")
 
 
 class Features(NamedTuple):
@@ -52,3 +53,8 @@ class Pool(NamedTuple):
     plan: Ints
     floor: float
     unit: float
+
+    def part(self, rows: Ints) -> "Pool":
+        """Some rows, in rising order, which must include the plan's."""
+        by_row = {name: getattr(self, name).take(rows, axis=0) for name in BY_ROW}
+        return self._replace(**by_row, plan=np.searchsorted(rows, self.plan))

@@ -65,7 +65,7 @@ def columns_of(rules: Sequence[Rule], size: int) -> Columns:
     is_count = np.zeros(len(rules), bool)
     keys, key_rule, keys_used = [np.empty((size, 0), np.int64)], [], 0
     for index, rule in enumerate(rules):
-        column = np.asarray(rule[0])
+        column: np.ndarray = np.asarray(rule[0])
         if len(column) != size or not np.isfinite(column).all():
             raise ValueError(f"rule {index + 1} needs a finite value for each of {size} candidates")
         if isinstance(rule, Cap):

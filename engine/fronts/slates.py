@@ -8,10 +8,12 @@ from slatepace.engine.decoding.draft import breach_if_replaced, draft_of, replac
 from slatepace.engine.decoding.objectives import measure
 from slatepace.engine.decoding.paced import slates_at
 from slatepace.engine.decoding.pool import Pool
+from slatepace.engine.decoding.shortlist import shortlist
 from slatepace.engine.fronts.moead import Scored
 from slatepace.engine.fronts.prices import PriceEncoding, deviations, share_kept
 
 ATTEMPTS = 8
+LARGE_POOL = 1000
 
 
 @compiled
@@ -48,6 +50,18 @@ def _children(pool: Pool, mothers: Ints, fathers: Ints, dice: Floats) -> Ints:
     return children
 
 
+def _slates_of_the_best(pool: Pool, prices: Floats) -> Ints:
+    """Decodes a shortlist made for each row of prices."""
+    is_open, kinds, slates = np.zeros(len(pool.items), np.int8), int(pool.kinds.max()) + 1, []
+    terms = np.vstack([pool.traits.T, pool.relevance])
+    for row in prices:
+        gains = np.append(row[:-1], 1) @ terms
+        best = shortlist(gains, is_open, pool.relevance, pool.kinds, kinds, len(pool.plan))
+        rows = np.array(sorted({*best.tolist(), *pool.plan.tolist()}))
+        slates.append(rows[slates_at(pool.part(rows), row[None])[0]])
+    return np.array(slates)
+
+
 class SlateEncoding:
     """`objectives` are columns of `measure`, so relevance can be one, or be held to a budget."""
 
@@ -67,7 +81,12 @@ class SlateEncoding:
         whole = np.zeros((len(weights), self._relevance_column + 1))
         whole[:, self._objectives] = weights
         per_relevance = (self._pool.relevance.std() or 1.0) / np.maximum(whole[:, -1:], 1e-3)
-        return slates_at(self._pool, whole[:, :-1] / spreads * per_relevance)
+        prices = whole[:, :-1] / spreads * per_relevance
+        return (
+            slates_at(self._pool, prices)
+            if len(self._pool.items) <= LARGE_POOL
+            else _slates_of_the_best(self._pool, prices)
+        )
 
     def vary(self, mothers: Ints, fathers: Ints, rng: np.random.Generator) -> Ints:
         return _children(self._pool, mothers, fathers, rng.random((len(mothers), ATTEMPTS, 6)))

@@ -18,7 +18,7 @@ def blended(prior: Floats, lifts: Floats, amount: float, prior_amount: float, bo
 def with_stated(learned: Floats, stated: Floats) -> Floats:
     """Stated weights stand, and objectives stated as NaN share what is left as they were learned."""
     is_free = np.isnan(stated)
-    left = max(1 - np.nansum(stated), 0.0)
+    left = max(1 - float(np.nansum(stated)), 0.0)
     weights = np.where(is_free, left * learned / max(learned[is_free].sum(), 1e-12), stated)
     return weights / weights.sum() if weights.sum() > 0 else learned
 

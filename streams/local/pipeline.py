@@ -56,7 +56,7 @@ class Pipeline:
 
     def feed(self, messages: Iterable[router.UserMessage | Item]) -> Iterator[Output]:
         """Everything given is applied, and every request answered, by the time that this ends."""
-        queues, has_requests, received_at = self._queues, False, time.time()
+        queues, is_fresh, received_at = self._queues, False, time.time()
         for message in messages:
             # `isinstance` is slow to say no for pydantic's classes.
             if type(message) is Item:
@@ -73,10 +73,11 @@ class Pipeline:
                     continue
             if type(message) is Request:
                 if message.timestamp is None:
+                    is_fresh &= self._clock == self._refreshed_at
                     message = message.model_copy(update={"timestamp": max(self._clock, 0)})
-                if self._clock >= self._refreshed_at + REFRESH_EVERY or not has_requests:
+                if self._clock >= self._refreshed_at + REFRESH_EVERY or not is_fresh:
                     yield from self.refresh()
-                has_requests = True
+                is_fresh = True
             self._offset += 1
             routed = cast(router.UserMessage, message)
             queues[router.partition_of(routed, len(queues))].append(Delivery(routed, self._offset))

@@ -212,3 +212,11 @@ def test_a_far_future_time_is_a_dead_letter_and_changes_nothing():
     (letter,) = shop.send(event("click", "i39", -100 * 365 * DAY))
     assert "in the future" in letter.reason
     assert shop.slate() == list(range(10))
+
+
+def test_a_front_is_not_used_for_an_edited_policy_that_kept_its_version():
+    shop = Shop('version = "1"\nobjectives = ["click"]', builds_fronts=True)
+    shop.send(event("click", "i39", 60, "bo"))
+    assert shop.ask().recommendation.front.version == 1
+    shop.snapshot.put_policy(policy_of('version = "1"\nobjectives = ["novelty", "value"]'))
+    assert shop.ask().recommendation.front.version == 2

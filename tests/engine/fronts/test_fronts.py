@@ -97,3 +97,14 @@ def test_selection_keeps_the_budget_and_the_floors():
         for floor in (0, 0.45, 0.8)
     ]
     assert chosen == [1, 2, 2]
+
+
+def test_a_large_pools_front_holds_the_best_slate_for_each_objective():
+    rng = np.random.default_rng(0)
+    pool = random_pool(rng, 3000, 5, wanted=5)
+    found = slate_front(pool, np.array([0, 1, 3]), rng, generations=5)
+    allowed = np.column_stack([pool.traits, pool.relevance])[pool.amounts[:, 0] > 0]
+    assert (found.genomes % 4 == 0).all()
+    assert found.measures[:, [0, 1, 3]].max(axis=0) == pytest.approx(
+        np.sort(allowed, axis=0)[-5:].mean(axis=0), rel=0.002
+    )

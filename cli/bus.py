@@ -69,7 +69,7 @@ def send(
     ],
     broker: Broker = None,
     wait: Wait = False,
-    timeout: Timeout = 60,
+    timeout: Timeout = 120,
     mapping: MappingFile = None,
     columns: Columns = None,
     sets: Sets = None,

@@ -14,7 +14,7 @@ def forget(
     users: Annotated[list[str], typer.Argument(metavar="USER...", help="The users' ids.")],
     broker: Broker = None,
     wait: Wait = False,
-    timeout: Timeout = 60,
+    timeout: Timeout = 120,
     prefix: Prefix = None,
 ) -> None:
     """Erase what the workers know of a user, and bar the user's earlier events."""
@@ -60,7 +60,7 @@ def resend(
     ] = None,
     broker: Broker = None,
     wait: Wait = False,
-    timeout: Timeout = 60,
+    timeout: Timeout = 120,
     prefix: Prefix = None,
 ) -> None:
     """Send dead letters again. One that is still bad is named, and left out."""

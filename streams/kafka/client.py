@@ -126,7 +126,7 @@ class Client:
             for receipt in receipts:
                 receipt.get()
 
-    def wait(self, timeout: float = 60) -> None:
+    def wait(self, timeout: float = 120) -> None:
         """Returns once every worker has applied all that was sent so far, by any client.
 
         Raises TimeoutError when `timeout` seconds pass without progress.

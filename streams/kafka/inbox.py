@@ -63,19 +63,20 @@ class Inbox:
                 if opened.kind == "barrier":
                     await self._follower.catch_up(batch.fetched_at)
                     await shard.finish(record.offset + 1)
-                    await shard.save()
+                    await shard.begin_save()
             await shard.finish(batch.end)
 
     async def _save(self, shard: Shard, force: bool = False) -> None:
         async with shard.lock:
             if self._owns(shard):
-                await shard.save(force)
+                await shard.begin_save(force)
+        await shard.saver.done()
 
     def _owns(self, shard: Shard) -> bool:
         return self._membership.serving and self.shards.get(shard.number) is shard
 
     async def save_next(self) -> None:
-        """Shards take turns, so that a request waits behind one of them at most."""
+        """Shards take turns, so that their records are not all encoded in one long pause."""
         if shards := list(self.shards.values()):
             self._turn += 1
             await self._save(shards[self._turn % len(shards)])

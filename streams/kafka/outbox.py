@@ -48,6 +48,12 @@ class Outbox:
             log.warning("a policy was refused, and the last good one stays: %s", reason)
         await self.send("dead-letters", None, letter.model_dump_json().encode())
 
+    def hand_over(self) -> "Outbox":
+        """A new outbox takes the receipts so far, to settle them while this one goes on sending."""
+        other = Outbox(self._producer, self._settings)
+        other._receipts, self._receipts = self._receipts, []
+        return other
+
     async def settle(self) -> int | None:
         """Waits for everything sent so far, raises if any of it failed, and gives the last one's offset."""
         receipts, self._receipts = self._receipts, []

@@ -1,9 +1,9 @@
-"""One inbox partition: hands its messages to the agents, and saves their work in an order that is safe."""
+"""One inbox partition: hands its messages to the agents, and sends their answers."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from aiokafka import ConsumerRecord, TopicPartition
@@ -18,6 +18,7 @@ from slatepace.streams.kafka import metrics
 from slatepace.streams.kafka.envelope import MAX_ENTRIES, Entry, Envelope
 from slatepace.streams.kafka.membership import Membership
 from slatepace.streams.kafka.outbox import Outbox
+from slatepace.streams.kafka.saving import Saver
 from slatepace.streams.kafka.settings import WorkerSettings
 from slatepace.streams.kafka.table import Slice
 
@@ -27,8 +28,7 @@ log = logging.getLogger(__name__)
 HANDLE_AT_MESSAGES = 64
 HANDLE_AT_BYTES = 1_000_000
 SAVE_AT_BYTES = 2_000_000
-# Deletes a key that no record has.
-NOTHING: dict[str, bytes | None] = {"nothing": None}
+NO_RECORD = "nothing"
 
 
 class Letter(NamedTuple):
@@ -56,11 +56,10 @@ class Shard:
         self.lock = asyncio.Lock()
         self.partition = Partition(number, snapshot, store)
         self._snapshot = snapshot
-        self._membership = membership
         self._settings = settings
-        self._inbox = TopicPartition(settings.topic("inbox"), number)
-        self._saved = self._read = start
-        self._committed = False
+        self.saver = Saver(TopicPartition(settings.topic("inbox"), number), start, store, membership)
+        self._read = start
+        self._saved: int | None = None
         self._waiting: list[Letter] = []
         self._waiting_bytes = 0
         self._unsaved: list[Letter] = []
@@ -86,44 +85,22 @@ class Shard:
         self._unsaved_bytes += self._waiting_bytes
         self._waiting_bytes = 0
         if self._unsaved_bytes >= SAVE_AT_BYTES:
-            await self.save()
+            await self.begin_save()
+
+    async def begin_save(self, force: bool = False) -> None:
+        """`force` always writes to the changelog, since Kafka compacts a segment only after a later write."""
+        await self.saver.done()
+        if self._read == self._saved and not force:
+            return
+        checkpoint = self.partition.checkpoint()
+        if force:
+            checkpoint.stages.append({NO_RECORD: None})
+        self.saver.begin(checkpoint, self._read, self.outbox.hand_over())
+        self._saved, self._unsaved, self._unsaved_bytes = self._read, [], 0
 
     async def save(self, force: bool = False) -> None:
-        """The commit order. After a crash between any two steps, each event still counts once.
-
-        1. Answers, dead letters and sums are acknowledged.
-        2. Each stage is acknowledged by the changelog before the next is sent.
-        3. The local store takes all stages in one write, so it is never ahead of the changelog.
-        4. The inbox offset is committed.
-
-        `force` always writes to the changelog: Kafka compacts a segment only after a later write.
-        """
-        if self._read == self._saved and self._committed and not force:
-            return
-        with metrics.CHECKPOINTS.time():
-            checkpoint = self.partition.checkpoint()
-            if checkpoint.sums:
-                # Asks afresh: a write queued while cut off would be retried until it landed, however late.
-                await self._membership.commit({self._inbox: self._saved})
-            await self._publish("sums", checkpoint.sums, None)
-            changes: dict[bytes, bytes | None] = {}
-            offset = None
-            for stage in filter(None, [*checkpoint.stages, NOTHING if force else {}]):
-                offset = await self._publish("changelog", stage, self.number)
-                changes |= {key.encode(): value for key, value in stage.items()}
-            if offset is not None:
-                self.store.write(changes, offset)
-            await self._membership.commit({self._inbox: self._read})
-        self._saved, self._committed = self._read, True
-        self._unsaved, self._unsaved_bytes = [], 0
-
-    async def _publish(
-        self, name: str, values: Mapping[str, bytes | None], partition: int | None
-    ) -> int | None:
-        await self._membership.confirm({self._inbox: self._saved})
-        for key, value in values.items():
-            await self.outbox.send(name, key.encode(), value, partition)
-        return await self.outbox.settle()
+        await self.begin_save(force)
+        await self.saver.done()
 
     def _delivery(self, letter: Letter, now: float) -> Delivery:
         place, (offset, appended_at, payload), opened = letter

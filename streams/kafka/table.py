@@ -77,8 +77,12 @@ class Slice:
     def __init__(self, db: rocksdict.Rdict, folder: Path) -> None:
         self._db = db
         self._marker = folder / MARKER
+        # Records on their way to the changelog, which reads must see and the disk must not yet.
+        self.in_flight: dict[str, bytes | None] = {}
 
     def get(self, key: str) -> bytes | None:
+        if key in self.in_flight:
+            return self.in_flight[key]
         try:
             return self._db.get(key.encode())
         except Exception as error:

@@ -145,9 +145,9 @@ class Worker:
         await self._follower.start()
         self._spawn(self._follower.follow)
         await self._follower.catch_up(time.monotonic())
-        # A full collection would walk the whole catalogue in the middle of some request.
+        # A full collection walks the whole catalogue in the middle of some request, so it is made rare.
         gc.freeze()
-        gc.set_threshold(20_000, 20, 20)
+        gc.set_threshold(1000, 5, 1000)
         self._spawn(self._follower.keep_fresh)
         step = self._settings.erase_within * STEP_SHARE
         self._app.store.remove_unused(older_than=step)

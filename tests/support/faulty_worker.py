@@ -8,11 +8,11 @@ import os
 
 from slatepace.agents.partition import Partition
 from slatepace.cli.main import app
-from slatepace.streams.kafka.shard import Shard
+from slatepace.streams.kafka.saving import Saver
 from slatepace.streams.kafka.table import Slice
 
 steps_left = None
-checkpoint, handle, publish, write = Partition.checkpoint, Partition.handle, Shard._publish, Slice.write
+checkpoint, handle, publish, write = Partition.checkpoint, Partition.handle, Saver._publish, Slice.write
 
 
 def step():
@@ -50,6 +50,6 @@ def poisoned_handle(self, deliveries):
 
 
 Partition.checkpoint, Partition.handle = counted_checkpoint, poisoned_handle
-Shard._publish, Slice.write = counted_publish, counted_write
+Saver._publish, Slice.write = counted_publish, counted_write
 if __name__ == "__main__":
     app()

@@ -5,12 +5,11 @@ import zlib
 from pydantic import ValidationError
 
 from slatepace.schemas.errors import InputError, describe
-from slatepace.schemas.fields import HOUR, MAX_MESSAGE_BYTES
+from slatepace.schemas.fields import MAX_MESSAGE_BYTES, refuse_future
 from slatepace.schemas.inputs import Event, Expire, Forget, Item, Request
 from slatepace.schemas.policy import Policy
 
 PARTITIONS = 8
-MOST_CLOCK_SKEW = HOUR
 MODELS: dict[str, type[Event | Request | Item | Policy]] = {
     "events": Event,
     "requests": Request,
@@ -36,10 +35,8 @@ def check(topic: str, payload: bytes, received_at: float) -> Event | Request | I
 
 
 def check_time(message: Event | Request, received_at: float) -> None:
-    """A time far ahead would make everything else look ancient."""
-    if message.timestamp is not None and message.timestamp > received_at + MOST_CLOCK_SKEW:
-        hours = (message.timestamp - received_at) / HOUR
-        raise InputError(f"timestamp: {hours:,.1f} hours in the future, and the limit is one")
+    if message.timestamp is not None:
+        refuse_future(message.timestamp, received_at)
     if type(message) is Request:
         for event in message.events:
             check_time(event, received_at)

@@ -8,7 +8,6 @@ import numpy as np
 from pydantic import Field
 
 from slatepace.agents.decode import Work
-from slatepace.agents.router import MOST_CLOCK_SKEW
 from slatepace.backtest.comparison import compare
 from slatepace.backtest.curves import CurveProbe
 from slatepace.backtest.logged_policy import exposure_questions, off_policy_estimates
@@ -23,7 +22,7 @@ from slatepace.backtest.verdict import add_prices
 from slatepace.engine.models.scorer import Model
 from slatepace.files.log import Log
 from slatepace.schemas.errors import InputError
-from slatepace.schemas.fields import POSITIVE_TYPES, Time
+from slatepace.schemas.fields import MOST_CLOCK_SKEW, POSITIVE_TYPES, Time
 from slatepace.schemas.outputs import EVERYONE
 from slatepace.schemas.policy import Policy
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from slatepace.agents.preference import history_entry, without_echoes
-from slatepace.agents.router import MOST_CLOCK_SKEW
 from slatepace.backtest.blend import FEWEST_CHOICES, fit_blend
 from slatepace.backtest.questions import Asking, answered, logged_requests, session_starts
 from slatepace.engine.arrays import Ints
@@ -16,7 +15,7 @@ from slatepace.engine.models.training import TrainSettings, train_sasrec
 from slatepace.engine.preference.evidence import SESSION_GAP
 from slatepace.files.log import Log
 from slatepace.schemas.errors import InputError
-from slatepace.schemas.fields import POSITIVE_TYPES, EventType
+from slatepace.schemas.fields import MOST_CLOCK_SKEW, POSITIVE_TYPES, EventType
 from slatepace.schemas.model_card import ModelCard
 
 BLEND_SHARE = 0.1

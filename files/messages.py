@@ -1,5 +1,6 @@
 """Validated messages from a file, and a dead letter for each line that gives none."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from difflib import get_close_matches
 from functools import cache
@@ -13,6 +14,7 @@ from slatepace.files.mapping import FIELDS, EventRule, Mapping, Rule
 from slatepace.files.rows import Frame, MissingColumn, Model, RowReader
 from slatepace.files.tables import Line, as_bytes, open_table
 from slatepace.schemas.errors import InputError, describe
+from slatepace.schemas.fields import refuse_future
 from slatepace.schemas.inputs import Event, Item, Request
 from slatepace.schemas.outputs import DeadLetter
 
@@ -91,9 +93,17 @@ def _validated(model: Model, frame: Frame, explain: bool) -> Frame:
     if spans_fields or explain:
         for row in frame.rows():
             model.model_validate(row)
-    if model is Request:
-        return frame
-    return Frame(frame.lines, {field: _checked(model, field, values) for field, values in fields.items()})
+    checked = {
+        name: _checked(model, name, each)
+        for name, each in fields.items()
+        if model is not Request or name == "timestamp"
+    }
+    if model is not Item:
+        try:
+            refuse_future(max(filter(None, checked.get("timestamp", ())), default=0), time.time())
+        except InputError as error:
+            raise ValueError(str(error)) from None  # a fault of the line, not of the file
+    return frame if model is Request else Frame(frame.lines, checked)
 
 
 def _checked(model: Model, field: str, values: list[Any]) -> list[Any]:

@@ -6,12 +6,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, StringConstraints, WithJsonSchema
 
+from slatepace.schemas.errors import InputError
+
 MAX_MESSAGE_BYTES = 8_000_000
 MAX_CANDIDATES = 100_000
 MAX_K = 200
 MAX_ID_LENGTH = 256
 
 MINUTE, HOUR, DAY = 60.0, 3600.0, 86400.0
+MOST_CLOCK_SKEW = HOUR
 SECONDS_PER_UNIT = {"ms": 0.001, "s": 1.0, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
 # As seconds this is the year 5138 and as milliseconds 1973, so the two cannot be confused.
 MILLISECONDS_FROM = 1e11
@@ -52,6 +55,14 @@ def as_epoch_seconds(value: Any) -> float:
     except (TypeError, ValueError):
         raise ValueError("should be an ISO 8601 time, or epoch seconds or milliseconds") from None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def refuse_future(timestamp: float, now: float) -> None:
+    """A time far ahead would make everything else look ancient."""
+    if timestamp > now + MOST_CLOCK_SKEW:
+        raise InputError(
+            f"timestamp: {(timestamp - now) / HOUR:,.1f} hours in the future, and the limit is one"
+        )
 
 
 def as_seconds(value: Any) -> Any:

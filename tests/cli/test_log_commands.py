@@ -84,6 +84,7 @@ def test_replay_keeps_bad_lines_and_its_messages_fit_the_exported_schemas(audien
     events = tmp_path / "events.jsonl"
     events.write_text(
         '{"user_id": 1, "item_id": 2, "type": "nod", "timestamp": 3}\n'
+        '{"user_id": 1, "item_id": 2, "type": "click", "timestamp": "2999-01-01"}\n'
         + (audience / "events.jsonl").read_text()
     )
     inputs = ["--items", audience / "items.jsonl", "--requests", audience / "requests.jsonl"]
@@ -98,6 +99,7 @@ def test_replay_keeps_bad_lines_and_its_messages_fit_the_exported_schemas(audien
     )
     assert "400 recommendations" in output
     assert "events.jsonl, line 1: type" in output
+    assert re.search("events.jsonl, line 2: timestamp: .* in the future", output)
     run("schemas", "--out", tmp_path)
     topics = dict.fromkeys(["events", "items", "requests"], audience)
     for topic, folder in (

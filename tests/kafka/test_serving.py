@@ -71,6 +71,21 @@ def test_an_item_comes_and_goes_without_a_restart(shop):
     assert len(shop.read("items")) == len(CATALOGUE)
 
 
+def test_a_late_older_version_of_an_item_does_not_outlive_the_newer_one(shop):
+    def title_after(*versions):
+        shop.send(
+            "items", [{"item_id": "late", "title": f"v{time}", "updated_at": time} for time in versions]
+        )
+        shop.client.wait()
+        return next(item["title"] for item in shop.read("items") if item["item_id"] == "late")
+
+    assert title_after(5, 3) == "v5"
+    assert title_after(4) == "v5"
+    shop.client.remove("items", "late")
+    assert title_after(2) == "v2"
+    shop.client.remove("items", "late")
+
+
 def test_a_new_policy_takes_effect_and_a_bad_one_leaves_it_in_force(shop, tmp_path):
     policy = tmp_path / "policy.toml"
     policy.write_text(
@@ -136,7 +151,15 @@ def test_a_thousand_malformed_messages_are_dead_letters_and_the_rest_are_served(
 
 def test_the_largest_request_is_served(shop):
     candidates = [{"item_id": f"c{number}", "score": number} for number in range(MAX_CANDIDATES)]
-    assert f"c{MAX_CANDIDATES - 1}" in ids(ask(shop, "u6", candidates=candidates))
+    best, second = f"c{MAX_CANDIDATES - 1}", f"c{MAX_CANDIDATES - 2}"
+    # A long request is routed without being checked, and must still reach its user's partition.
+    shop.send("events", [{"user_id": 6, "item_id": best, "type": "dislike", "timestamp": time.time()}])
+    shop.client.wait()
+    request = {"request_id": "largest", "user_id": 6, "candidates": candidates}
+    shop.client.send_bytes("requests", None, json.dumps(request).encode())
+    shop.client.wait()
+    (answer,) = (answer for answer in shop.client.tail("recommendations") if answer.request_id == "largest")
+    assert ids(answer)[0] == second
     with pytest.raises(InputError, match="k: Input should be less than or equal to 200"):
         ask(shop, "u6", k=201)
 

@@ -27,7 +27,7 @@ RECORDS_PER_ROUND = 8000
 
 @dataclass
 class Batch:
-    """The records of one partition from `start` up to `end`. Transaction markers leave gaps among them."""
+    """The records of one partition from `start` up to `end`; none, if only gaps or markers lie between."""
 
     topic: str
     partition: int
@@ -140,8 +140,6 @@ class Consumer(driver.Consumer):
             message = BatchMessage(batch, self.app.consumer_generation_id)
             if not self._is_changelog_tp(message.tp):
                 awaited.append(message.done)
-            elif not batch.records:
-                continue
             await self.callback(message)
         for done in awaited:
             await done.wait()

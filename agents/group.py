@@ -9,6 +9,8 @@ from slatepace.engine.preference.decay import HALF_LIVES_PER_ANCHOR
 from slatepace.engine.preference.statistics import HALF_LIVES
 
 ANCHOR_LASTS = HALF_LIVES_PER_ANCHOR * min(HALF_LIVES)
+# A group takes a cell for each half-life. The record travels as one message, so it needs a limit.
+MOST_CELLS = 5000
 
 
 def count(sums: ItemSums, observation: Observation) -> None:
@@ -45,6 +47,8 @@ def add_trace(sums: ItemSums, group: str, trace: Trace, sign: int) -> None:
     time, _, weight, amount, impressions, half_life = trace
     cell = sums.cells.get((group, half_life))
     if cell is None:
+        if sign < 0 or len(sums.cells) >= MOST_CELLS:
+            return
         cell = sums.cells[group, half_life] = Cell(time)
     elif time > cell.anchor + HALF_LIVES_PER_ANCHOR * half_life:
         left = exp2((cell.anchor - time) / half_life)

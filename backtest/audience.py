@@ -44,13 +44,17 @@ BASE, GENRE_PULL, OBJECTIVE_PULL = -2.8, 2.0, 1.6
 class Audience:
     """Listeners who each like two genres, and weigh appeal, depth, variety and obscurity in their own way."""
 
-    def __init__(self, users: int = 300, items: int = 400, seed: int = 0) -> None:
+    def __init__(self, users: int = 300, items: int = 400, seed: int = 0, trade_off: bool = False) -> None:
+        """With `trade_off`, an item that has more of appeal, depth or obscurity has less of the others."""
         self.rng = rng = np.random.default_rng(seed)
         self.user_ids = [f"user-{number}" for number in range(users)]
         self.genres = rng.integers(len(GENRES), size=items)
         is_indie = rng.random(items) < INDIE_SHARE
         self.appeal, self.depth = rng.normal(size=(2, items))
         self.obscurity = rng.normal(size=items) + 1.2 * (is_indie - INDIE_SHARE)
+        if trade_off:
+            traits = np.array([self.appeal, self.depth, self.obscurity])
+            self.appeal, self.depth, self.obscurity = (traits - traits.mean(axis=0)) * np.sqrt(1.5)
         self.items = [
             Item(
                 item_id=f"track-{number}",

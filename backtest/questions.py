@@ -90,8 +90,13 @@ def answered(
     of_user, items = defaultdict(list), {item.item_id: item for item in log.items}
     for question in in_order:
         of_user[question.request.user_id].append(question)
+    seen: set[tuple[str | None, str]] = set()
     logged = {request.request_id for request in log.requests()}
     for event in takewhile(lambda event: event.timestamp < until, log.events()):
+        if event.event_id and event.user_id in of_user:
+            if (event.user_id, event.event_id) in seen:
+                continue
+            seen.add((event.user_id, event.event_id))
         is_positive = event.type in positive_types
         for question in of_user.get(event.user_id or "", ()):
             delay, name = event.timestamp - question.time, question.request.request_id

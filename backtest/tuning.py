@@ -11,7 +11,7 @@ from slatepace.backtest.methods import Method
 from slatepace.backtest.questions import Question
 
 OURS, OURS_OVER_TRAFFIC, OPTIMUM = "ours", "ours, over traffic", "exact optimum"
-ETAS = (0.5, 1.0, 1.5, 2.0, 3.0, 5.0, 10.0)
+ETAS = (0.25, 0.5, 1.0, 1.5, 2.0, 3.0, 5.0, 10.0)
 # Inside the tenth that is promised, to leave room for the test period to differ.
 EXPOSURE_SLACK = 0.06
 MET_ENOUGH = 0.95

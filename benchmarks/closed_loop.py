@@ -54,8 +54,9 @@ def main():
     flags.add_argument("--days", type=int, default=40)
     flags.add_argument("--budget", type=float, default=0.1)
     flags.add_argument("--seed", type=int, default=0)
+    flags.add_argument("--independent", action="store_true", help="items' traits do not trade off")
     flags = flags.parse_args()
-    audience = Audience(flags.users, 300, flags.seed)
+    audience = Audience(flags.users, 300, flags.seed, trade_off=not flags.independent)
     log = Log.of(audience.visits(flags.users * PAST_DAYS, days=PAST_DAYS), audience.items)
     model = train_model(log, TrainSettings(width=32, blocks=1))
 

@@ -27,7 +27,9 @@ class Rerun:
         if chosen is not None:
             self.tokens = torch.cat([self.tokens, torch.tensor(chosen)[:, None]], dim=1)
         with torch.inference_mode():
-            self.logits = self.network.logits(self.network(self.tokens)[:, -1]).numpy()
+            self.logits = self.network.logits(
+                self.network(self.tokens)[:, -1], last=self.tokens[:, -1]
+            ).numpy()
 
     def score(self, candidates):
         return self.logits if candidates is None else np.take_along_axis(self.logits, candidates, axis=1)

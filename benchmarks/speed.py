@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import os
+from pathlib import Path
 
 from timing import table
 
@@ -14,11 +15,13 @@ def main():
     flags = argparse.ArgumentParser(description=__doc__)
     flags.add_argument("parts", nargs="*", default=PARTS, help=f"any of {', '.join(PARTS)}")
     flags.add_argument("--quick", action="store_true")
+    flags.add_argument("--cache", type=Path, help="keeps RecTools' result, which takes 20 minutes to make")
     flags = flags.parse_args()
     os.environ |= {f"{library}_NUM_THREADS": "1" for library in THREADS}
     print(table([]), flush=True)
     for part in flags.parts:
-        for row in importlib.import_module(part).rows(flags.quick):
+        options = {"cache": flags.cache} if part == "sasrec_peer" else {}
+        for row in importlib.import_module(part).rows(flags.quick, **options):
             print(row.line(), flush=True)
 
 

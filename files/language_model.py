@@ -29,7 +29,7 @@ def read_language_model(name: str, device: str) -> Model:
     try:
         from transformers import AutoModelForCausalLM
     except ImportError:
-        raise InputError(f"hf:{name} needs transformers: pip install 'slatepace[transformers]'") from None
+        raise InputError(f"hf:{name} needs the transformers extra: pip install 'transformers>=5'") from None
     place = checked_device(device)
     try:
         table = _parsed(name, TABLE_FILE, Table)

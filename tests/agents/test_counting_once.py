@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from slatepace.agents import router
+from slatepace.agents.group import MOST_CELLS
 from slatepace.agents.partition import Delivery, Origin, Partition
 from slatepace.agents.records import User, decode
 from slatepace.agents.snapshot import Snapshot
@@ -124,3 +125,10 @@ def test_the_router_names_what_is_wrong(change, cause):
     assert router.check("events", json.dumps(fields).encode(), NOW).item_id == "8"
     with pytest.raises(InputError, match=cause):
         router.check("events", json.dumps(fields | change).encode(), NOW)
+
+
+def test_an_items_record_stays_small_however_many_groups_there_are():
+    events = [event("click", "i0", 5, f"u{number}", group=f"g{number}") for number in range(MOST_CELLS + 50)]
+    state = read_state([run([*events, Forget(user_id=f"u{MOST_CELLS}", timestamp=NOW)])])
+    assert len(state["groups"]) == MOST_CELLS
+    assert state["items"]["i0"][0] == len(events)

@@ -153,6 +153,12 @@ def test_a_basket_is_one_outcome_and_a_later_return_marks_it():
     assert [(each.value, each.returned) for each in questions[0].outcomes.values()] == [(6, True), (6, False)]
 
 
+def test_an_event_logged_twice_is_one_outcome():
+    log = Log.of([event("purchase", "a", value=2, event_id="e")] * 2)
+    (question,) = answered(log, session_starts(log, 0, NOW + 1, Asking()), POSITIVE_TYPES, Asking(), NOW + 1)
+    assert question.outcomes["a"].value == 2
+
+
 def test_a_click_counts_for_its_own_request_alone():
     requests = [Request(request_id=name, user_id="ann", timestamp=NOW - 60) for name in "xy"]
     log = Log.of([*requests, event("click", "a", request_id="x"), event("click", "b")])

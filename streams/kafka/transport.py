@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 # Bounds how long a partition with a backlog can wait behind a long poll for idle ones.
 FETCH_WAIT_MS = 100
-POLL_MS = 250
+POLL_MS, TOP_UP_MS = 250, 5
 RECORDS_PER_ROUND = 8000
 
 
@@ -113,15 +113,24 @@ class Consumer(driver.Consumer):
         active = self._get_active_partitions()
         return [TopicPartition(*tp) for tp in active if self._is_changelog_tp(tp) != self.serving]
 
-    async def _fetch(self, wanted: list[TopicPartition]) -> list[Batch]:
+    async def _poll(
+        self, wanted: list[TopicPartition], ms: int
+    ) -> dict[TopicPartition, list[ConsumerRecord]]:
         consumer = self._thread._ensure_consumer()
-        # aiokafka holds a fetch until a rebalance is over, and the rebalance waits for this round.
-        poll = consumer.getmany(*wanted, timeout_ms=POLL_MS, max_records=RECORDS_PER_ROUND)
         try:
+            # aiokafka holds a fetch until a rebalance is over, and the rebalance waits for this round.
             async with asyncio.timeout(2 * POLL_MS / 1000):
-                fetched = await poll
+                return await consumer.getmany(*wanted, timeout_ms=ms, max_records=RECORDS_PER_ROUND)
         except TimeoutError:
-            return []
+            return {}
+
+    async def _fetch(self, wanted: list[TopicPartition]) -> list[Batch]:
+        fetched = await self._poll(wanted, 0)
+        # What was fetched ahead is a round old, and each hop of a request would wait a round more for it.
+        if sum(map(len, fetched.values())) < RECORDS_PER_ROUND // 8:
+            for tp, records in (await self._poll(wanted, TOP_UP_MS if fetched else POLL_MS)).items():
+                fetched.setdefault(tp, []).extend(records)
+        consumer = self._thread._ensure_consumer()
         batches = []
         for tp in wanted:
             state = consumer._subscription.subscription.assignment.state_value(tp)

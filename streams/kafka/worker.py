@@ -6,6 +6,7 @@ import gc
 import logging
 import os
 import signal
+import sys
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
@@ -148,6 +149,8 @@ class Worker:
         # A full collection walks the whole catalogue in the middle of some request, so it is made rare.
         gc.freeze()
         gc.set_threshold(1000, 5, 1000)
+        # Faust fetches in a thread, which would wait 5 ms for the interpreter at each step of a fetch.
+        sys.setswitchinterval(0.0005)
         self._spawn(self._follower.keep_fresh)
         step = self._settings.erase_within * STEP_SHARE
         self._app.store.remove_unused(older_than=step)

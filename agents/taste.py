@@ -34,15 +34,19 @@ def tally_of(user: User, catalogue: Catalogue, now: float, returning: Signal | N
     return Tally.of(catalogue.indices(items), faded)
 
 
+def _distinctive(lifts: Floats, snapshot: Snapshot, variant: Variant) -> Floats:
+    """Less everyone's lifts. Those say little: items that people click are, by that fact, often clicked."""
+    return (lifts - snapshot.view.evidence(None).lifts)[variant.objectives]
+
+
 def group_preference(snapshot: Snapshot, variant: Variant, group: str) -> Floats:
-    """Even weights, moved by everyone's evidence and then by the group's."""
-    weights = np.full(len(variant.objectives), 1 / len(variant.objectives))
-    for members in (None, group):
-        lifts, amount = snapshot.view.evidence(members)
-        weights = blended(
-            weights, lifts[variant.objectives], amount, variant.policy.preferences.prior_evidence
-        )
-    return weights
+    even, (lifts, amount) = (
+        np.full(len(variant.objectives), 1 / len(variant.objectives)),
+        snapshot.view.evidence(group),
+    )
+    return blended(
+        even, _distinctive(lifts, snapshot, variant), amount, variant.policy.preferences.prior_evidence
+    )
 
 
 def learned_preference(snapshot: Snapshot, variant: Variant, user: User, group: str, now: float) -> Floats:
@@ -50,7 +54,9 @@ def learned_preference(snapshot: Snapshot, variant: Variant, user: User, group: 
     tally = tally_of(user, snapshot.catalogue, now, snapshot.signals["return_interval"])
     lifts, amount = evidence_of(tally, view.features, view.baseline)
     prior = group_preference(snapshot, variant, group)
-    return blended(prior, lifts[variant.objectives], amount, settings.prior_evidence, settings.bound)
+    return blended(
+        prior, _distinctive(lifts, snapshot, variant), amount, settings.prior_evidence, settings.bound
+    )
 
 
 def stated_preference(learned: Floats, variant: Variant, user: User) -> Floats | None:

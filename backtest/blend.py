@@ -14,21 +14,23 @@ from slatepace.backtest.questions import Question, before_their_events
 from slatepace.engine.arrays import Floats
 from slatepace.engine.decoding.pool import BARRED
 from slatepace.engine.models.scorer import Model
-from slatepace.engine.relevance import ITEM_TERMS, MODEL_TERMS, SETTINGS, TERMS, Setting, default_weights
+from slatepace.engine.relevance import ITEM_TERMS, MODEL_TERMS, TERMS, Setting, default_weights
 from slatepace.files.log import Log
 from slatepace.schemas.policy import Policy
 from slatepace.streams.local.pipeline import Pipeline
 from slatepace.streams.local.timeline import as_it_happened
 
 LEADERS, OTHERS = 100, 200
-FEWEST_CHOICES = 30
+FEWEST_CHOICES = 5
 # The defaults count for about this many requests.
 PRIOR_STRENGTH = 2.0
-MODEL_COLUMNS = slice(len(ITEM_TERMS), len(ITEM_TERMS) + len(MODEL_TERMS))
 
 
 class Choice(NamedTuple):
-    """Some of a request's candidates: their terms, how many each stands for, and their share of hits."""
+    """Some of a request's candidates: their terms, how many each stands for, and each hit's weight.
+
+    The hits of one request say more than one hit, but less than as many separate requests would.
+    """
 
     terms: Floats
     stands_for: Floats
@@ -54,23 +56,23 @@ def _choice(task: Task, question: Question, rng: np.random.Generator) -> Choice 
         personal[:, : len(MODEL_TERMS)] = np.column_stack(task.logits)
     terms = np.hstack([task.view.item_terms[task.offer.rows_at(places)], personal[places]])
     stands_for = np.where(is_certain[places], 1.0, len(rest) / max(len(drawn), 1))
-    return Choice(terms.astype(np.float32), stands_for, np.isin(places, hits) / len(hits))
+    return Choice(terms.astype(np.float32), stands_for, np.isin(places, hits) / np.sqrt(len(hits)))
 
 
-def fitted_weights(choices: Sequence[Choice], prior: Floats, uses_model: bool = True) -> Floats:
+def fitted_weights(choices: Sequence[Choice], prior: Floats) -> Floats:
     """Maximum likelihood for a softmax over each request's candidates, pulled gently toward the prior."""
     terms, stands_for, chosen = (np.concatenate(parts, dtype=float) for parts in zip(*choices, strict=True))
-    terms[:, MODEL_COLUMNS] *= uses_model
     sizes = [len(choice.chosen) for choice in choices]
     starts, owners = np.cumsum([0, *sizes[:-1]]), np.repeat(np.arange(len(sizes)), sizes)
+    hits = np.add.reduceat(chosen, starts)
 
     def loss(weights: Floats) -> tuple[float, Floats]:
         scores = terms @ weights
         scores -= np.maximum.reduceat(scores, starts)[owners]
         odds = np.exp(scores) * stands_for
         totals, away = np.add.reduceat(odds, starts), weights - prior
-        value = np.log(totals).sum() - chosen @ scores + PRIOR_STRENGTH * away @ away
-        return value, (odds / totals[owners] - chosen) @ terms + 2 * PRIOR_STRENGTH * away
+        value = hits @ np.log(totals) - chosen @ scores + PRIOR_STRENGTH * away @ away
+        return value, (odds * (hits / totals)[owners] - chosen) @ terms + 2 * PRIOR_STRENGTH * away
 
     return np.asarray(minimize(loss, prior, jac=True, method="L-BFGS-B", options={"ftol": 1e-7}).x)
 
@@ -84,9 +86,7 @@ def fit_blend(log: Log, model: Model, questions: Sequence[Question], seed: int) 
         if task.offer.given_scores is None and (
             choice := _choice(task, question_of[task.request.request_id], rng)
         ):
-            # Newcomers are few, so their weights are fitted to everyone with the model left out.
-            for setting in {task.setting, SETTINGS[task.request.candidates is not None, False]}:
-                choices[setting].append(choice)
+            choices[task.setting].append(choice)
 
     policy = Policy(relevance_budget=0, feedback=0, pacing_sample=0)
     messages = as_it_happened(
@@ -97,7 +97,7 @@ def fit_blend(log: Log, model: Model, questions: Sequence[Question], seed: int) 
     blend: dict[str, float] = {}
     for setting in sorted(choices):
         if len(choices[setting]) >= FEWEST_CHOICES:
-            weights = fitted_weights(choices[setting], default_weights(setting), "newcomer" not in setting)
+            weights = fitted_weights(choices[setting], default_weights(setting))
             blend |= {
                 f"{setting}.{term}": round(each, 5)
                 for term, each in zip(TERMS, weights.tolist(), strict=True)

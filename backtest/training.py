@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from slatepace.agents.preference import history_entry, without_echoes
-from slatepace.backtest.blend import FEWEST_CHOICES, fit_blend
+from slatepace.backtest.blend import fit_blend
 from slatepace.backtest.questions import Asking, answered, logged_requests, session_starts
 from slatepace.engine.arrays import Ints
 from slatepace.engine.models.scorer import Model
@@ -19,7 +19,7 @@ from slatepace.schemas.fields import MOST_CLOCK_SKEW, POSITIVE_TYPES, EventType
 from slatepace.schemas.model_card import ModelCard
 
 BLEND_SHARE = 0.1
-BLEND_REQUESTS = 800
+FEWEST_BLEND_REQUESTS, BLEND_REQUESTS = 30, 800
 REPEATS_MATTER_FROM = 0.1
 
 Histories = dict[str, list[tuple[float, int, str]]]
@@ -94,7 +94,7 @@ def train_model(
     ]
     early_histories, early_items = as_indices(histories, cut)
     early = None
-    if len(questions) >= FEWEST_CHOICES and any(len(history) > 1 for history in early_histories):
+    if len(questions) >= FEWEST_BLEND_REQUESTS and any(len(history) > 1 for history in early_histories):
         early = train_sasrec(early_histories, early_items, settings, on_epoch)
         questions.sort(key=lambda question: question.time)
         card.blend = fit_blend(log, Model(early, card), questions, settings.seed)

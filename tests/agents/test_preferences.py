@@ -142,14 +142,14 @@ def test_the_learned_preference_is_nearer_the_truth_than_the_groups_and_follows_
     assert distance(own, audience.weights) < distance(own, first_truth)
 
 
-def test_a_new_user_gets_the_groups_preference_and_a_new_group_everyones():
+def test_a_new_user_gets_the_groups_preference_and_a_new_group_even_weights():
     shop = Shop("preferences.step = 0")
     shop.send(*(event("like", f"i{30 + n % 10}", n, f"u{n}", group="rare") for n in range(200)))
     shop.send(*(event("like", f"i{n % 3}", n, f"v{n}", group="hits") for n in range(600)))
     rare, unheard_of, hits = (
         shop.ask("new", group=name).recommendation.preference for name in ("rare", "?", "hits")
     )
-    assert rare["novelty"] > unheard_of["novelty"] > hits["novelty"]
+    assert rare["novelty"] > unheard_of["novelty"] == 0.25 > hits["novelty"]
 
 
 def test_stated_weights_stand_until_cleared():

@@ -181,5 +181,5 @@ def test_pickled_weights_are_never_read(tmp_path):
 
 def test_without_transformers_the_error_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(InputError, match=r"slatepace\[transformers\]"):
+    with pytest.raises(InputError, match="needs the transformers extra"):
         load_model(f"hf:{tmp_path}")

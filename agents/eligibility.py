@@ -25,7 +25,7 @@ def states_of(
     is_member = offer.take(view.members) if request.candidates is None else np.ones(len(offer.ids), bool)
     states, removed = np.where(is_member, np.int8(OPEN), np.int8(BARRED)), {}
     for cause, places in _bars(request, user, offer, policy, rules, view, now):
-        if len(places) and (count := len(np.unique(places[states[places] != BARRED]))):
+        if len(places) and (count := len(set(places[states[places] != BARRED].tolist()))):
             states[places], removed[cause] = BARRED, count
     shown = offer.places_among(_shown_since(user, now - wait_seconds(policy.repeats.shown), now))
     states[shown] = np.maximum(states[shown], SHOWN)

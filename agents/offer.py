@@ -13,6 +13,15 @@ from slatepace.schemas.candidates import Candidate
 A = TypeVar("A", bound=np.ndarray)
 
 
+def _distinct(candidates: list[Candidate]) -> list[Candidate]:
+    best: dict[str, Candidate] = {}
+    for candidate in candidates:
+        known, score = best.setdefault(candidate.item_id, candidate).score, candidate.score
+        if score is not None and (known is None or math.isnan(known) or score > known):
+            best[candidate.item_id] = candidate
+    return list(best.values())
+
+
 class Offer(NamedTuple):
     """The whole catalogue, or with `rows` some of it and perhaps items outside it. A place is an index."""
 
@@ -27,24 +36,19 @@ class Offer(NamedTuple):
         return cls(catalogue, catalogue.ids)
 
     @classmethod
-    def part(cls, catalogue: Catalogue, ids: list[str], scores: Floats | None = None) -> "Offer":
-        return cls(
-            catalogue, ids, catalogue.indices(ids), dict(zip(ids, range(len(ids)), strict=True)), scores
-        )
+    def part(cls, catalogue: Catalogue, ids: list[str]) -> "Offer":
+        return cls(catalogue, ids, catalogue.indices(ids), dict(zip(ids, range(len(ids)), strict=True)))
 
     @classmethod
     def listed(cls, catalogue: Catalogue, candidates: list[Candidate], has_model: bool) -> "Offer":
         """A repeated candidate keeps its best score. With no model, one without a score goes last."""
-        scores = {candidate.item_id: candidate.score for candidate in candidates}
-        if len(scores) < len(candidates):
-            for candidate in candidates:
-                best, score = scores[candidate.item_id], candidate.score
-                if score is not None and (best is None or math.isnan(best) or score > best):
-                    scores[candidate.item_id] = score
-        values = list(scores.values())
+        offer = cls.part(catalogue, [candidate.item_id for candidate in candidates])
+        if len(offer.place_of or ()) < len(candidates):
+            return cls.listed(catalogue, _distinct(candidates), has_model)
+        values = [candidate.score for candidate in candidates]
         unscored = values.count(None)
         is_scored = unscored == 0 or (unscored < len(values) and not has_model)
-        return cls.part(catalogue, list(scores), np.array(values, float) if is_scored else None)
+        return offer._replace(given_scores=np.array(values, float)) if is_scored else offer
 
     def take(self, by_row: A) -> A:
         return by_row if self.rows is None else by_row[self.rows]  # type: ignore[return-value]

@@ -25,7 +25,9 @@ NO_LEAN = ""
 def tally_of(user: User, catalogue: Catalogue, now: float, returning: Signal | None = None) -> Tally:
     traces = user.reactions + user.impressions
     times, items, *sums, half_lives = zip(*traces, strict=True) if traces else [()] * 6
-    faded = np.array(sums).T * fade(np.maximum(now - np.array(times), 0), np.array(half_lives))[:, None]
+    faded = (
+        np.array(sums, float).T * fade(np.maximum(now - np.array(times), 0), np.array(half_lives))[:, None]
+    )
     if returning is not None:
         reactions = slice(len(user.reactions))
         credit = return_weights(np.array(times[reactions]), now, returning) * (faded[reactions, 0] > 0)

@@ -1,7 +1,7 @@
 """From a request's send to its answer's arrival, through real Kafka, while events flow and fronts rebuild.
 
 One worker with a trained SASRec, 10,000 items and three quotas. Capacity is the rate at which it clears a
-burst. The load is then open-loop: Poisson arrivals at half of that, each timed from when it was due.
+burst. The load is then open-loop: Poisson arrivals at a half and a quarter of that, timed from when due.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ from timing import Row, table
 ITEMS, USERS, HISTORY = 10_000, 2_000, 60_000
 EVENTS_PER_SECOND = 500
 FRONT_PERIOD = "10s"
-REQUIRED_MS, AIM_MS = 200, 25
+REQUIRED_MS = 200
 ids = itertools.count()
 
 
@@ -56,7 +56,7 @@ async def flow_of_events(bus, producer):
 
 async def latencies(bus, rest, due_after):
     """Seconds for each request, where `rest` is the end of its JSON and `due_after` its time to be sent."""
-    consumer = AIOKafkaConsumer(bootstrap_servers=bus.settings.broker, fetch_max_wait_ms=100)
+    consumer = AIOKafkaConsumer(bootstrap_servers=bus.settings.broker, fetch_max_wait_ms=10)
     async with consumer, workload.open_producer(bus.settings.broker) as producer:
         partitions = [TopicPartition(bus.settings.topic("recommendations"), number) for number in range(8)]
         consumer.assign(partitions)
@@ -90,15 +90,16 @@ def measure(bus, worker, work, rest, seconds):
         return burst / asyncio.run(latencies(bus, rest, [0] * burst)).max()
 
     most = capacity(int(capacity(16) * 5) + 16)
-    rng = random.Random(0)
-    due_after = list(itertools.accumulate(rng.expovariate(most / 2) for _ in range(int(seconds * most / 2))))
-    fronts = worker.metric("slatepace_fronts_built_total", outcome="built")
-    p50, p99 = np.percentile(asyncio.run(latencies(bus, rest, due_after)) * 1000, [50, 99])
-    fronts = worker.metric("slatepace_fronts_built_total", outcome="built") - fronts
-    ours = f"p50 {p50:.1f} ms, p99 {p99:.1f} ms at {most / 2:,.0f}/s; {fronts:.0f} fronts built"
-    return Row(
-        work, ours, f"the required p99 of {REQUIRED_MS} ms (aim: {AIM_MS})", p99 / REQUIRED_MS, 1, True
-    )
+    for name, rate in (("half", most / 2), ("a quarter", most / 4)):
+        rng = random.Random(0)
+        due_after = list(itertools.accumulate(rng.expovariate(rate) for _ in range(int(seconds * rate))))
+        fronts = worker.metric("slatepace_fronts_built_total", outcome="built")
+        p50, p99 = np.percentile(asyncio.run(latencies(bus, rest, due_after)) * 1000, [50, 99])
+        fronts = worker.metric("slatepace_fronts_built_total", outcome="built") - fronts
+        ours = f"p50 {p50:.0f} ms, p99 {p99:.0f} ms at {rate:,.0f}/s; {fronts:.0f} fronts built"
+        yield Row(
+            f"{work}, at {name} of capacity", ours, f"a p99 of {REQUIRED_MS} ms", p99 / REQUIRED_MS, 1, True
+        )
 
 
 def rows(quick=False):
@@ -111,7 +112,7 @@ def rows(quick=False):
     }
     with scratch_broker() as broker, Bus(broker.address, broker.folder.parent) as bus:
         worker = stock(bus, ITEMS, HISTORY, workload.POLICY | {"front_period": FRONT_PERIOD})
-        return [measure(bus, worker, work, rest, 10 if quick else 30) for work, rest in forms.items()]
+        return [row for form in forms.items() for row in measure(bus, worker, *form, 10 if quick else 20)]
 
 
 if __name__ == "__main__":

@@ -57,19 +57,25 @@ def traffic(cases, shifts, rng):
     if shifts:
         drawn[TRAFFIC // 2 :] //= 2
     stream, odds = [cases[index] for index in liking[drawn]], 1 / np.arange(1, PARTITIONS + 1)
+    # The news log's short lists cannot supply 30%.
+    target = (
+        TRAFFIC_SHARE if judged(stream, methods.fixed_weight(stream, 1, ("score", 50)))[0] > 0.5 else 0.18
+    )
     owners = rng.choice(PARTITIONS, TRAFFIC, p=odds / odds.sum())
     parts = [
         [case for case, owner in zip(stream, owners, strict=True) if owner == each]
         for each in range(PARTITIONS)
     ]
-    slates = [rows for part in parts for rows in methods.ours_over_traffic(part, TRAFFIC_SHARE, None)]
+    slates = [rows for part in parts for rows in methods.ours_over_traffic(part, target, None)]
     share, relevance = judged([case for part in parts for case in part], slates)
 
     def fixed(weight):
-        return judged(stream, methods.fixed_weight(stream, TRAFFIC_SHARE, ("score", weight)))
+        return judged(stream, methods.fixed_weight(stream, target, ("score", weight)))
 
-    hindsight = brentq(lambda weight: fixed(weight)[0] - TRAFFIC_SHARE, 0, 50, xtol=1e-3)
-    return f"{share:.2%} share, {relevance / fixed(hindsight)[1]:.2%} of its relevance"
+    hindsight = (
+        brentq(lambda weight: fixed(weight)[0] - target, 0, 50, xtol=1e-3) if fixed(0)[0] < target else 0
+    )
+    return f"{share:.2%} for {target:.0%}, {relevance / fixed(hindsight)[1]:.2%} of its relevance"
 
 
 def published_rule(cases, shortfall_axes, loss_axes, name):
@@ -127,7 +133,7 @@ def main():
         "",
         "three feasible quotas met",
         "optimum's relevance kept",
-        "30% of traffic, against the best fixed weight",
+        "a share of traffic, against the best fixed weight",
     ]
     head += ["the same, with a shift", "hypervolume kept under noise"]
     print(markdown(head, [examine(name, flags, axes) for name in flags.logs]))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from slatepace.cli.bus_options import PANEL, Broker, Prefix, Since, since_time
+from slatepace.cli.bus_options import Broker, Prefix, Since, Until, since_time
 from slatepace.cli.common import (
     Device,
     ModelSpec,
@@ -59,10 +59,7 @@ def backtest(
     broker: Broker = None,
     prefix: Prefix = None,
     since: Since = None,
-    until: Annotated[
-        str | None,
-        typer.Option(metavar="TIME", help="Only messages appended before this.", rich_help_panel=PANEL),
-    ] = None,
+    until: Until = None,
 ) -> None:
     """Price a policy's rules on a log, and write report.html, results.json and tuned-policy.toml."""
     if bool(events) == bool(broker or prefix or since or until):
@@ -93,7 +90,7 @@ def backtest(
         from slatepace.streams.kafka.settings import BusSettings
 
         bus = BusSettings.read(broker=broker, prefix=prefix)
-        log = log_from_topics(bus, since_time(since), since_time(until), log.item_versions)
+        log = log_from_topics(bus, since_time(since), since_time(until, "--until"), log.item_versions)
     out.mkdir(parents=True, exist_ok=True)
 
     def train(split_time: float) -> "Model | None":

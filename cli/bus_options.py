@@ -32,9 +32,13 @@ Since = Annotated[
     str | None,
     typer.Option(metavar="TIME", help="Only messages appended since this time, or this long ago, as in 15m."),
 ]
+Until = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help="Only messages appended before this.", rich_help_panel=PANEL),
+]
 
 
-def since_time(since: str | None) -> float | None:
+def since_time(since: str | None, flag: str = "--since") -> float | None:
     import time
 
     from slatepace.schemas.errors import InputError
@@ -46,4 +50,4 @@ def since_time(since: str | None) -> float | None:
         is_age = since.endswith(tuple(SECONDS_PER_UNIT))
         return time.time() - as_seconds(since) if is_age else as_epoch_seconds(since)
     except ValueError as error:
-        raise InputError(f"--since {since}: {error}") from None
+        raise InputError(f"{flag} {since}: {error}") from None

@@ -1,13 +1,13 @@
 """`experiment`."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from slatepace.cli.bus_options import PANEL, Broker, Prefix, Since, since_time
+from slatepace.cli.bus_options import Broker, Prefix, Since, Until, since_time
 from slatepace.cli.log_options import Columns, ItemsFile, MappingFile, Sets
 from slatepace.schemas.errors import InputError
 
@@ -35,10 +35,7 @@ def experiment(
     broker: Broker = None,
     prefix: Prefix = None,
     since: Since = None,
-    until: Annotated[
-        str | None,
-        typer.Option(metavar="TIME", help="Only slates appended before this.", rich_help_panel=PANEL),
-    ] = None,
+    until: Until = None,
 ) -> None:
     """Compare the arms of an A/B test: quota shares, clicks, dwell and skips, with intervals."""
     if bool(events) != bool(recommendations):
@@ -62,7 +59,6 @@ def experiment(
         raise InputError(f"--window {window}: {error}") from None
     rules = read_policy(policy)
     log = open_log(events or [], items, None, load_mapping(mapping, columns, sets))
-    refused = Counter(letter.source for letter in log.dead_letters)
     if recommendations:
         served, followed, catalogue = (
             read_messages(recommendations, Recommendation),
@@ -70,37 +66,24 @@ def experiment(
             log.item_versions,
         )
     else:
-        from slatepace.streams.kafka.reading import read_topic
+        from slatepace.backtest.topic_log import catalogue_of, messages_of
         from slatepace.streams.kafka.settings import BusSettings
 
         settings = BusSettings.read(broker=broker, prefix=prefix)
-        start = since_time(since)
-        try:
-            end = since_time(until)
-        except InputError as error:
-            raise InputError(str(error).replace("--since", "--until", 1)) from None
+        start, end = since_time(since), since_time(until, "--until")
 
         def topic(name: str, end: float | None) -> Iterator[Any]:
-            return _parsed(name, read_topic(settings, name, start, end), refused)
+            return messages_of(settings, name, start, end, log.dead_letters)
 
         served, followed = topic("recommendations", end), topic("events", end and end + seconds)
-        catalogue = log.item_versions or list(topic("items", None))
+        catalogue = log.item_versions or catalogue_of(settings, None)
     result = compare_arms(rules, served, followed, catalogue, seconds)
+    refused = Counter(letter.source for letter in log.dead_letters)
     result.notes += [f"unusable lines of {source}, left out: {count:,}" for source, count in refused.items()]
     if as_json:
         typer.echo(result.model_dump_json(indent=2))
     else:
         _show(result)
-
-
-def _parsed(topic: str, payloads: Iterable[bytes], refused: Counter[str]) -> Iterator[Any]:
-    from slatepace.schemas.export import TOPIC_MODELS
-
-    for payload in payloads:
-        try:
-            yield TOPIC_MODELS[topic].model_validate_json(payload)
-        except ValueError:
-            refused[topic] += 1
 
 
 def _show(result: "ExperimentResult") -> None:

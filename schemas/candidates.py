@@ -2,7 +2,7 @@
 
 import math
 from operator import methodcaller
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 from pydantic import PlainSerializer, PlainValidator, ValidationInfo, WithJsonSchema
@@ -13,12 +13,11 @@ GivenId = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_LENGTH)] |
 
 
 class Candidate(msgspec.Struct, gc=False):
-    item_id: str
-    score: float | None = None
-
-
-class _Given(msgspec.Struct, gc=False):
-    item_id: GivenId
+    # It is read as any id, and made text in place.
+    if TYPE_CHECKING:
+        item_id: str
+    else:
+        item_id: GivenId
     score: float | None = None
 
 
@@ -29,13 +28,10 @@ def _read(given: Any, info: ValidationInfo) -> list[Candidate]:
     try:
         # A Python caller's scores are often numpy's, which have to become plain numbers first.
         plain = given if info.mode == "json" else msgspec.to_builtins(given, enc_hook=methodcaller("tolist"))
-        entries = msgspec.convert(plain, list[GivenId | _Given], strict=False)
+        entries = msgspec.convert(plain, list[GivenId | Candidate], strict=False)
     except (msgspec.ValidationError, AttributeError) as error:
         raise ValueError(str(error)) from None
-    candidates = [
-        Candidate(entry.item_id, entry.score) if type(entry) is _Given else Candidate(entry)  # type: ignore[arg-type]
-        for entry in entries
-    ]
+    candidates = [entry if type(entry) is Candidate else Candidate(entry) for entry in entries]  # type: ignore[arg-type]
     for candidate in candidates:
         if type(candidate.item_id) is not str:
             candidate.item_id = as_text(candidate.item_id)

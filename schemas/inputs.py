@@ -76,6 +76,9 @@ Ids = Annotated[list[Id], Field(max_length=MAX_CANDIDATES)]
 class Request(BaseModel):
     """Asks for one slate."""
 
+    # Thousands of ids would only churn pydantic's cache of strings.
+    model_config = ConfigDict(cache_strings="keys")
+
     request_id: Id
     user_id: Id
     timestamp: Time | None = None

@@ -1,5 +1,6 @@
 """How the items that someone reacted to stand out from the items that they were offered."""
 
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -97,7 +98,7 @@ def return_weights(times: Floats, now: float, signal: Signal) -> Floats:
     breaks = np.flatnonzero(gaps > SESSION_GAP)
     if len(breaks) < 2:
         return np.zeros(len(times))
-    credit = np.append(np.clip(np.log2(np.median(gaps[breaks]) / gaps[breaks]), -1, 1), 0)
+    credit = np.append(np.clip(np.log2(median(gaps[breaks].tolist()) / gaps[breaks]), -1, 1), 0)
     sessions = np.searchsorted(breaks, np.arange(len(times)))
     faded = fade(np.maximum(now - times, 0), signal.half_life)
     return signal.strength * faded * (credit / np.bincount(sessions))[sessions]

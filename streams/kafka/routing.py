@@ -22,7 +22,7 @@ from slatepace.streams.kafka.outbox import Outbox
 from slatepace.streams.kafka.settings import BusSettings
 from slatepace.streams.kafka.transport import Batch
 
-PACK_BYTES = 256_000
+PACK_BYTES = 128_000
 # The requests of one record are decoded together, so this is also the largest batch for the model.
 PACK_ENTRIES = {"events": 1024, "requests": 64}
 LONG_REQUEST_BYTES = 4000

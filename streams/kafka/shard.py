@@ -26,8 +26,10 @@ log = logging.getLogger(__name__)
 
 # Together these bound the memory that a backlog can take.
 HANDLE_AT_MESSAGES = 64
-HANDLE_AT_BYTES = 1_000_000
+HANDLE_AT_BYTES = 64_000
 SAVE_AT_BYTES = 2_000_000
+# The producer needs a few turns of the event loop, or answers wait until every other shard is done.
+SENDING_PAUSE = 0.0002
 NO_RECORD = "nothing"
 
 
@@ -140,6 +142,8 @@ class Shard:
         }
         for answer in answers:
             await self._answer(answer, asked_at[answer.recommendation.request_id])
+        if answers:
+            await asyncio.sleep(SENDING_PAUSE)
 
     async def _isolate(self, letters: Sequence[Letter], error: Exception) -> None:
         """Undoes a half-applied run, and halves it until each message at fault stands alone."""

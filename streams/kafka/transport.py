@@ -19,8 +19,8 @@ from faust.types.tuples import ConsumerMessage
 
 T = TypeVar("T")
 
-# Bounds how long a partition with a backlog can wait behind a long poll for idle ones.
-FETCH_WAIT_MS = 100
+# A partition that was just read waits this long behind the poll for the others, at each hop of a request.
+FETCH_WAIT_MS = 10
 POLL_MS, TOP_UP_MS = 250, 5
 RECORDS_PER_ROUND = 8000
 

@@ -17,7 +17,7 @@ def test_the_topics_give_what_the_same_messages_give_in_memory(bus, tmp_path):
     bus.send("recommendations", answers * 2)
     printed = json.loads(bus.run("experiment", "--policy", path, "--since", "1h", "--json"))
     expected = compare_arms(policy, answers, events).model_dump(mode="json")
-    assert printed["notes"] == ["unusable lines of events, left out: 1"]
+    assert printed["notes"] == [f"unusable lines of {bus.settings.topic('events')}, left out: 1"]
     for found, wanted in zip(printed["differences"], expected["differences"], strict=True):
         assert found["estimate"] == pytest.approx(wanted["estimate"])
     assert "no recommendation" in bus.run("experiment", "--policy", path, "--until", "1h", status=2)

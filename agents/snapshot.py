@@ -94,9 +94,8 @@ class Snapshot:
 
     def refresh(self) -> None:
         """Rules see an edited item at once, but objectives see it, and the sums, only from here on."""
-        if self.changed:
+        if self.changed and (self.sums.refresh() or self.catalogue.is_edited):
             self._view, self.catalogue.is_edited = None, False
-            self.sums.refresh()
 
     @property
     def model_version(self) -> str | None:

@@ -70,7 +70,8 @@ class Sums:
         self._daily_means: dict[tuple[str, int], Floats] = {}
         self._faded_cells: tuple[Ints, Floats] | None = None
 
-    def refresh(self) -> None:
+    def refresh(self) -> bool:
+        """Takes in what is pending, and says whether any item's sums changed."""
         arrived: dict[int, dict[int, ItemSums]] = defaultdict(dict)
         pending, self.pending, self._faded_cells = self.pending, {}, None
         self._daily_means.clear()
@@ -93,6 +94,7 @@ class Sums:
             self.clock = max(self.clock, *(record.last_at for record in records.values()))
         if arrived:
             self._add_up(np.fromiter({row for records in arrived.values() for row in records}, np.int64))
+        return bool(arrived)
 
     def _add_up(self, rows: Ints) -> None:
         parts = [self._parts[number] for number in sorted(self._parts)]

@@ -1,6 +1,6 @@
 """Our SASRec against RecTools' on the film and retail logs: NDCG@10 over all items, and training time.
 
-    python benchmarks/sasrec_peer.py --data ../shared/data --cache /tmp/sasrec-peer
+    python benchmarks/sasrec_peer.py --data ../shared/data --cache build/sasrec-peer
 
 Each user's last positive event is the test. Neither model sees it, and both stop on earlier events.
 """

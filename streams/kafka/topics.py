@@ -85,7 +85,10 @@ def connect(kind: Callable[..., C], settings: BusSettings, **options: Any) -> C:
     except KafkaError as error:
         logged = (cause for record in complaints.buffer for cause in record.args or ())
         cause = next((cause for cause in logged if isinstance(cause, Exception)), error)
-        raise InputError(f"cannot connect to Kafka at {settings.broker}: {cause}") from None
+        # A broker hangs up straight after refusing a login, and the client may notice only that.
+        hung_up = settings.sasl_password is not None and "disconnected" in str(cause)
+        hint = " (as when authentication failed: check the SASL user name and password)" if hung_up else ""
+        raise InputError(f"cannot connect to Kafka at {settings.broker}: {cause}{hint}") from None
     finally:
         bootstrap_log.removeHandler(complaints)
 

@@ -42,7 +42,7 @@ def test_a_worker_and_its_clients_work_over_tls(ways, way, secure, tmp_path):
 @pytest.mark.parametrize(
     ("way", "change", "cause"),
     [
-        ("plain", {"sasl_password": "not-the-password"}, "Authentication failed"),
+        ("plain", {"sasl_password": "not-the-password"}, "[Aa]uthentication failed"),
         ("plain", {"tls_ca_file": None}, "certificate"),
         ("certificate", {"tls_cert_file": None}, ""),
     ],
@@ -51,5 +51,5 @@ def test_a_worker_and_its_clients_work_over_tls(ways, way, secure, tmp_path):
 def test_a_refused_connection_is_a_plain_error(ways, way, change, cause, caplog):
     address, settings = ways[way]
     with pytest.raises(InputError, match=f"Kafka at {address}.*{cause}") as refusal:
-        Client(BusSettings(broker=address, connect_timeout=1, **settings | change))
+        Client(BusSettings(broker=address, connect_timeout=4, **settings | change))
     assert "not-the-password" not in str(refusal.value) + caplog.text

@@ -20,6 +20,10 @@ from slatepace.schemas.outputs import Front, front_key
 from slatepace.schemas.policy import DEFAULT_SURFACE, Policy
 
 
+def positive_types_of(policy: Policy, model: Model | None) -> frozenset[str]:
+    return frozenset(policy.positive_types or (model.card.positive_types if model else POSITIVE_TYPES))
+
+
 class Variant:
     """The policy of one surface, or of one arm on it."""
 
@@ -79,8 +83,7 @@ class Snapshot:
     def _read_settings(self) -> None:
         main = self.policies[DEFAULT_SURFACE]
         self.signals = main.preferences.signals
-        trained_on = self.model.card.positive_types if self.model else POSITIVE_TYPES
-        self.positive_types = frozenset(main.positive_types or trained_on)
+        self.positive_types = positive_types_of(main, self.model)
 
     def put_front(self, front: Front) -> None:
         self.fronts[front.key] = front

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from slatepace.agents.decode import Work
+from slatepace.agents.snapshot import positive_types_of
 from slatepace.backtest.comparison import compare
 from slatepace.backtest.curves import CurveProbe
 from slatepace.backtest.logged_policy import exposure_questions, off_policy_estimates
@@ -22,7 +23,7 @@ from slatepace.backtest.verdict import add_prices
 from slatepace.engine.models.scorer import Model
 from slatepace.files.log import Log
 from slatepace.schemas.errors import InputError
-from slatepace.schemas.fields import MOST_CLOCK_SKEW, POSITIVE_TYPES, Time
+from slatepace.schemas.fields import MOST_CLOCK_SKEW, Time
 from slatepace.schemas.outputs import EVERYONE
 from slatepace.schemas.policy import Policy
 
@@ -85,7 +86,7 @@ def run_backtest(
     if other:
         checked_match_counts(other, log)
     split = split_time(log, study, model)
-    types = policy.positive_types or (model.card.positive_types if model else POSITIVE_TYPES)
+    types = positive_types_of(policy, model)
     source, questions = questions_for(log, study.model_copy(update={"split": split}), types)
     exposures, unjudged = exposure_questions(log, split, study.until, types, questions, study)
     if not questions and not unjudged:

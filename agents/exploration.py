@@ -8,6 +8,7 @@ from slatepace.agents.arms import stable_generator
 from slatepace.agents.offer import Offer
 from slatepace.agents.view import View
 from slatepace.engine.arrays import Floats, Ints
+from slatepace.engine.decoding.kinds import Kinds
 from slatepace.engine.decoding.pool import OPEN
 from slatepace.engine.decoding.rules import Bound, Columns, limits_of
 from slatepace.engine.preference.statistics import YEARS, exposures
@@ -24,11 +25,10 @@ class Exploration(NamedTuple):
     propensity: float
 
     def pinned(self, columns: Columns, limits: Floats, k: int) -> tuple[Columns, Floats]:
-        is_drawn = np.arange(len(columns.kinds)) == self.place
+        is_drawn = np.arange(len(columns.amounts)) == self.place
         columns = columns._replace(
             amounts=np.column_stack([columns.amounts, is_drawn]),
-            kinds=np.where(is_drawn, np.int32(columns.kind_count), columns.kinds),
-            kind_count=columns.kind_count + 1,
+            kinds=Kinds.of(np.where(is_drawn, columns.kinds.size, columns.kinds.labels)),
             is_count=np.append(columns.is_count, True),
         )
         pin = Bound(is_drawn, at_least=1, first=self.position, last=self.position)

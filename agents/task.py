@@ -105,9 +105,7 @@ class Task:
         """Keeps the model's likely items, and the most popular eligible ones of each kind that quotas see."""
         columns, depth = self.rules.columns, max(DEPTH, self.request.k)
         popular = self.view.prior("catalogue-newcomer")[0], self.states, self.view.features.precedence
-        rows = np.union1d(
-            self.view.known_rows[retrieved], shortlist(*popular, columns.kinds, columns.kind_count, depth)
-        )
+        rows = np.union1d(self.view.known_rows[retrieved], shortlist(*popular, columns.kinds, depth))
         ids = self.view.catalogue.ids
         self.offer, self.states = (
             Offer.part(self.view.catalogue, [ids[row] for row in rows.tolist()]),

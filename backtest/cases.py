@@ -11,6 +11,7 @@ from slatepace.agents.task import Task
 from slatepace.backtest.measures import Slate, outcome_table
 from slatepace.backtest.questions import Question
 from slatepace.engine.arrays import Floats, Ints, Mask
+from slatepace.engine.decoding.kinds import Kinds
 from slatepace.engine.decoding.loop import Feedback, decode
 from slatepace.engine.decoding.objectives import measure
 from slatepace.engine.decoding.paced import PacedDecoder
@@ -61,9 +62,8 @@ class Case(NamedTuple):
 
 
 def case_of(task: Task, question: Question, promoted: Mask, with_baselines: bool) -> Case:
-    kinds = promoted.astype(np.int32)
-    no_keys = np.zeros((len(kinds), 0), np.int64), np.zeros(0, np.int64)
-    columns = Columns(1.0 * promoted[:, None], *no_keys, kinds, 2, np.ones(1, bool))
+    no_keys = np.zeros((len(promoted), 0), np.int64), np.zeros(0, np.int64)
+    columns = Columns(1.0 * promoted[:, None], *no_keys, Kinds.of(promoted), np.ones(1, bool))
     baselines = _baselines(task) if with_baselines else {}
     also = np.concatenate(list(baselines.values())) if baselines else None
     limits = limits_of([Bound(promoted, at_least=0)], task.k)
@@ -78,10 +78,10 @@ def case_of(task: Task, question: Question, promoted: Mask, with_baselines: bool
 def _baselines(task: Task) -> dict[tuple[str, float | str], Ints]:
     """Recent popularity, and the user's most often taken items before it, under the same repeat rules."""
     taken, terms = repeats_of(task.user, task.offer, task.now)
-    precedence, one_kind = task.features.precedence, np.zeros(len(task.states), np.int32)
+    precedence, one_kind = task.features.precedence, Kinds.of(np.zeros_like(task.states))
 
     def best(scores: Floats) -> Ints:
-        listed = shortlist(scores, task.states, precedence, one_kind, 1, task.k)
+        listed = shortlist(scores, task.states, precedence, one_kind, task.k)
         return listed[np.argsort(task.states[listed], kind="stable")[: task.k]]
 
     found: dict[tuple[str, float | str], Ints] = {}

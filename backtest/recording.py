@@ -12,10 +12,10 @@ from slatepace.agents.task import Task
 from slatepace.backtest.measures import Slate, outcome_table
 from slatepace.backtest.questions import Question, before_their_events
 from slatepace.engine.arrays import Floats, Mask
+from slatepace.engine.decoding.gather import gather
 from slatepace.engine.decoding.objectives import measure
 from slatepace.engine.decoding.outcome import outcomes
 from slatepace.engine.decoding.pool import BARRED
-from slatepace.engine.decoding.shortlist import gather
 from slatepace.engine.models.scorer import Model
 from slatepace.engine.preference.objectives import MEASURES
 from slatepace.files.log import Log

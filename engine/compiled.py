@@ -10,6 +10,7 @@ R = TypeVar("R")
 SHARED: dict[str, Any] = {"no_cfunc_wrapper": True, "error_model": "numpy"}
 ENTRY_POINT: dict[str, Any] = SHARED | {"cache": True, "nogil": True}
 HELPER: dict[str, Any] = SHARED | {"_nrt": False, "no_cpython_wrapper": True}
+INLINED: dict[str, Any] = HELPER | {"forceinline": True}
 
 
 def compiled(function: Callable[P, R]) -> Callable[P, R]:
@@ -23,3 +24,8 @@ def compiled_in_place(function: Callable[P, R]) -> Callable[P, R]:
     would double the time to compile.
     """
     return cast(Callable[P, R], numba.njit(**HELPER)(function))
+
+
+def inlined(function: Callable[P, R]) -> Callable[P, R]:
+    """For such helpers in the innermost loops: a call would copy every field of a pool to the stack."""
+    return cast(Callable[P, R], numba.njit(**INLINED)(function))

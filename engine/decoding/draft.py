@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints, Mask
-from slatepace.engine.compiled import compiled, compiled_in_place
+from slatepace.engine.compiled import compiled, compiled_in_place, inlined
 from slatepace.engine.decoding.pool import Pool
 from slatepace.engine.decoding.rules import CAP, END, FIRST, HIGH, LOW, SPAN
 
@@ -13,7 +13,8 @@ TOLERANCE = 1e-9
 
 
 class Draft(NamedTuple):
-    """`key_counts[key, start]` counts a key in the run of positions from `start`."""
+    """`key_counts[key, start]` counts a key in the run of positions from `start`. The search uses
+    `entrants`, `leavers` and `bars` as scratch space."""
 
     slate: Ints
     is_used: Mask
@@ -22,10 +23,11 @@ class Draft(NamedTuple):
     key_counts: Ints
     entrants: Ints
     leavers: Ints
+    bars: Floats
     kinds_are_exact: bool
 
 
-@compiled_in_place
+@inlined
 def _count(pool: Pool, draft: Draft, item: int, position: int, sign: int) -> None:
     limits = pool.limits
     for rule in range(len(limits)):
@@ -64,6 +66,7 @@ def draft_of(pool: Pool, slate: Ints) -> Draft:
         np.zeros((keys, len(slate)), np.int16),
         np.empty(max(kinds, len(pool.items)), np.int64),
         np.empty(kinds, np.int64),
+        np.empty(kinds),
         kinds_are_exact,
     )
     for position, item in enumerate(slate):
@@ -89,14 +92,14 @@ def exchange(pool: Pool, draft: Draft, one: int, other: int) -> None:
         draft.is_used[replace(pool, draft, other, first)] = True
 
 
-@compiled_in_place
+@inlined
 def breach(pool: Pool, draft: Draft, rule: int, total: float) -> float:
     """How far a total is from keeping a rule, in items."""
     distance = max(pool.limits[rule, LOW] - total, total - pool.limits[rule, HIGH])
     return distance / draft.scales[rule] if distance > TOLERANCE * draft.scales[rule] else 0.0
 
 
-@compiled_in_place
+@inlined
 def total_breach(pool: Pool, draft: Draft) -> float:
     total = 0.0
     for rule in range(len(pool.limits)):
@@ -105,20 +108,31 @@ def total_breach(pool: Pool, draft: Draft) -> float:
 
 
 @compiled_in_place
-def breach_if_replaced(pool: Pool, draft: Draft, position: int, item: int, enough: float) -> float:
-    """Counts the caps, which is slow, only if the bounds alone are breached by no more than `enough`."""
-    leaver, total = draft.slate[position], 0.0
-    for rule in range(len(pool.limits)):
-        if not pool.limits[rule, SPAN]:
-            change = pool.amounts[item, rule] - pool.amounts[leaver, rule]
-            is_counted = pool.limits[rule, FIRST] <= position < pool.limits[rule, END]
-            total += breach(pool, draft, rule, draft.totals[rule] + change * is_counted)
-    if total > enough or not len(pool.key_rule):
-        return total
-    replace(pool, draft, position, item)
+def _breach_on_trial(pool: Pool, draft: Draft, position: int, item: int) -> float:
+    leaver = replace(pool, draft, position, item)
     total = total_breach(pool, draft)
     replace(pool, draft, position, leaver)
     return total
+
+
+@inlined
+def change_if_replaced(pool: Pool, draft: Draft, rule: int, position: int, item: int) -> float:
+    """In the total of a bound."""
+    is_counted = pool.limits[rule, FIRST] <= position < pool.limits[rule, END]
+    return (pool.amounts[item, rule] - pool.amounts[draft.slate[position], rule]) * is_counted
+
+
+@inlined
+def breach_if_replaced(pool: Pool, draft: Draft, position: int, item: int, enough: float) -> float:
+    """Stops once past `enough`. Caps are slow to count, so they come last."""
+    total = 0.0
+    for rule in range(len(pool.limits)):
+        if not pool.limits[rule, SPAN]:
+            change = change_if_replaced(pool, draft, rule, position, item)
+            total += breach(pool, draft, rule, draft.totals[rule] + change)
+            if total > enough:
+                return total
+    return _breach_on_trial(pool, draft, position, item) if len(pool.key_rule) else total
 
 
 @compiled_in_place

@@ -6,7 +6,7 @@ Diversity is the mean cosine distance between the categories of two items in the
 import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
-from slatepace.engine.compiled import compiled, compiled_in_place
+from slatepace.engine.compiled import compiled, compiled_in_place, inlined
 from slatepace.engine.decoding.pool import NO_CATEGORY, Pool
 
 
@@ -33,13 +33,22 @@ def clear_profile(pool: Pool, profile: Floats, slate: Ints) -> None:
             profile[pool.categories[item, column]] = 0
 
 
-@compiled_in_place
+@inlined
 def similarity(pool: Pool, profile: Floats, item: int) -> float:
     """The sum of the item's cosines with those in the profile."""
     total = 0.0
     for column in range(pool.categories.shape[1]):
         total += profile[pool.categories[item, column]]
     return total * pool.category_weight[item]
+
+
+@compiled_in_place
+def charge_for_similarity(pool: Pool, profile: Floats, price: float, gains: Floats) -> None:
+    """Takes `price × similarity` off every item's gain."""
+    for column in range(pool.categories.shape[1]):
+        for item in range(len(gains)):
+            category = np.uint32(pool.categories[item, column])
+            gains[item] -= price * pool.category_weight[item] * profile[category]
 
 
 @compiled

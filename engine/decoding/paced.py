@@ -14,7 +14,12 @@ from numba.typed import List
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.compiled import compiled, compiled_in_place
 from slatepace.engine.decoding.draft import Draft, breach, draft_of, exchange, replace, total_breach
-from slatepace.engine.decoding.objectives import add_to_profile, clear_profile, empty_profile, similarity
+from slatepace.engine.decoding.objectives import (
+    add_to_profile,
+    charge_for_similarity,
+    clear_profile,
+    empty_profile,
+)
 from slatepace.engine.decoding.pool import Pool
 from slatepace.engine.decoding.rules import END, ETA, FIRST, HIGH, LOW
 from slatepace.engine.decoding.search import TIE, fill_with_best, improve, optimise, order_matters, reorder
@@ -121,10 +126,10 @@ def _advance(
     gains, penalty = progress.gains, diversity_price / max(position, 1)
     for item in range(len(gains)):
         gains[item] = relevance[item] + progress.bonus[item]
+    for item in range(len(gains)):
         progress.merits[item] = relevance[item] + pool.bias[item]
     if position and penalty:
-        for item in range(len(gains)):
-            gains[item] -= penalty * similarity(pool, progress.profile, item)
+        charge_for_similarity(pool, progress.profile, penalty, gains)
     if position:
         improve(pool, draft, gains, position)
     else:
@@ -150,9 +155,12 @@ def _rules_that_decided(pool: Pool, draft: Draft, progress: Progress, position: 
     for later in range(position + 1, len(draft.slate)):
         if merits[draft.slate[later]] > merits[rival] + TIE:
             rival, place = draft.slate[later], later
+    bar = merits[rival] + TIE
     for item in range(len(gains)):
-        if merits[item] > merits[rival] + TIE and gains[item] > gains[chosen] and not draft.is_used[item]:
-            rival, place = item, -1
+        if merits[item] > bar and gains[item] > gains[chosen] and not draft.is_used[item]:
+            rival, place, bar = item, -1, merits[item] + TIE
+    if rival == chosen:
+        return 0
     if place < 0:
         replace(pool, draft, position, rival)
     else:

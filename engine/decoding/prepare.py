@@ -3,11 +3,13 @@
 import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
+from slatepace.engine.compiled import compiled
 from slatepace.engine.decoding.draft import draft_of
+from slatepace.engine.decoding.gather import gather, scale_of
 from slatepace.engine.decoding.pool import BARRED, Features, Pool
 from slatepace.engine.decoding.rules import HIGH, LOW, Columns
 from slatepace.engine.decoding.search import find_plan
-from slatepace.engine.decoding.shortlist import gather, scale_of, shortlist
+from slatepace.engine.decoding.shortlist import shortlist
 
 LARGEST_SCORE = 1e150
 
@@ -22,6 +24,17 @@ def finite_scores(scores: Floats) -> Floats:
     return np.where(is_finite, scores, np.where(scores > 0, high + margin, low - margin))
 
 
+@compiled
+def _shortlisted(
+    scores: Floats, states: Ints, features: Features, columns: Columns, limits: Floats, k: int
+) -> tuple[Pool, bool]:
+    """A pool, and whether its plan keeps the rules."""
+    listed = shortlist(scores, states, features.precedence, columns.kinds, k)
+    floor, unit = scale_of(scores, states, listed, k)
+    pool = gather(listed, scores, states, features, columns, limits, k, floor, unit)
+    return pool, find_plan(pool)
+
+
 def prepare(
     scores: Floats,
     states: Ints,
@@ -34,24 +47,22 @@ def prepare(
     """Needs finite scores and at least k candidates that are not barred. `also` must make the shortlist."""
 
     def pool_of(items: Ints) -> Pool:
-        return gather(items, scores, states, features, columns, limits, k, floor, unit)
+        ordered = items[np.lexsort((-features.precedence[items], -scores[items]))]
+        return gather(ordered, scores, states, features, columns, limits, k, floor, unit)
 
-    def best_first(items: Ints) -> Ints:
-        return items[np.lexsort((-features.precedence[items], -scores[items]))]
-
-    listed = shortlist(scores, states, features.precedence, columns.kinds, columns.kind_count, k)
-    floor, unit = scale_of(scores, states, listed, k)
+    pool, is_kept = _shortlisted(scores, states, features, columns, limits, k)
+    floor, unit = pool.floor, pool.unit
     if also is not None:
-        listed = best_first(np.union1d(listed, also[states[also] != BARRED]))
-    pool = pool_of(listed)
-    if find_plan(pool) and (columns.is_count.all() or not _may_hide_open_items(pool)):
+        pool = pool_of(np.union1d(pool.items, also[states[also] != BARRED]))
+        is_kept = find_plan(pool)
+    if is_kept and (all(columns.is_count) or not _may_hide_open_items(pool)):
         return pool
 
     # The shortlist is enough to decide counts, but caps and sums may need any candidate.
-    wide = pool if columns.is_count.all() else pool_of(best_first(np.flatnonzero(states != BARRED)))
+    wide = pool if columns.is_count.all() else pool_of(np.flatnonzero(states != BARRED))
     plan = wide.plan if wide is not pool and find_plan(wide) else _exact_plan(wide)
     if wide is not pool:
-        pool = pool_of(best_first(np.union1d(listed, wide.items[plan])))
+        pool = pool_of(np.union1d(pool.items, wide.items[plan]))
         plan = (wide.items[plan, None] == pool.items).argmax(axis=1)
     pool.plan[:] = plan
     totals = draft_of(pool, pool.plan).totals

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints, Mask
+from slatepace.engine.decoding.kinds import Kinds
 from slatepace.schemas.policy import DEFAULT_ETA
 
 # Columns of a table of limits. A cap's total is its number of excess items, so every rule bounds a total.
@@ -43,19 +44,17 @@ Rule = Bound | Cap
 
 
 class Columns(NamedTuple):
-    """What each candidate contributes. No bound tells two candidates of one kind apart by much."""
+    """What each candidate contributes."""
 
     amounts: Floats
     keys: Ints
     key_rule: Ints
-    kinds: Ints
-    kind_count: int
+    kinds: Kinds
     is_count: Mask
 
     def of(self, candidates: Ints) -> "Columns":
-        return self._replace(
-            amounts=self.amounts[candidates], keys=self.keys[candidates], kinds=self.kinds[candidates]
-        )
+        amounts, keys = self.amounts.take(candidates, axis=0), self.keys.take(candidates, axis=0)
+        return self._replace(amounts=amounts, keys=keys, kinds=Kinds.of(self.kinds.labels.take(candidates)))
 
 
 def columns_of(rules: Sequence[Rule], size: int) -> Columns:
@@ -79,10 +78,7 @@ def columns_of(rules: Sequence[Rule], size: int) -> Columns:
         is_count[index] = ((column == 0) | (column == 1)).all()
         bands = column.astype(np.int64) if is_count[index] else _bands(amounts[:, index])
         kinds = np.unique(kinds * (AMOUNT_BANDS + 1) + bands, return_inverse=True)[1]
-    kind_count = int(kinds.max(initial=0)) + 1
-    return Columns(
-        amounts, np.hstack(keys), np.array(key_rule, np.int64), kinds.astype(np.int32), kind_count, is_count
-    )
+    return Columns(amounts, np.hstack(keys), np.array(key_rule, np.int64), Kinds.of(kinds), is_count)
 
 
 def _bands(amounts: Floats) -> Ints:

@@ -3,12 +3,14 @@
 import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
-from slatepace.engine.compiled import compiled, compiled_in_place
+from slatepace.engine.compiled import compiled, compiled_in_place, inlined
 from slatepace.engine.decoding.draft import (
     TOLERANCE,
     Draft,
+    breach,
     breach_if_exchanged,
     breach_if_replaced,
+    change_if_replaced,
     draft_of,
     exchange,
     replace,
@@ -23,19 +25,19 @@ MOST_KINDS_IN_PAIRS = 64
 
 
 @compiled_in_place
-def _list_entrants(pool: Pool, draft: Draft, gains: Floats, one_of_each_kind: bool) -> int:
-    entrants, count = draft.entrants, 0
+def _list_entrants(pool: Pool, draft: Draft, gains: Floats, one_of_each_kind: bool, above: float) -> int:
+    entrants, bars, count = draft.entrants, draft.bars, 0
     if not one_of_each_kind:
         for item in range(len(gains)):
-            if not draft.is_used[item]:
-                entrants[count], count = item, count + 1
+            entrants[count] = item
+            count += (gains[item] > above) & ~draft.is_used[item]
         return count
     for kind in range(len(draft.leavers)):
-        entrants[kind] = -1
+        entrants[kind], bars[kind] = -1, above
     for item in range(len(gains)):
-        best = entrants[pool.kinds[item]]
-        if (best < 0 or gains[item] > gains[best] + TIE) and not draft.is_used[item]:
-            entrants[pool.kinds[item]] = item
+        kind = np.uint32(pool.kinds[item])
+        if gains[item] > bars[kind] and not draft.is_used[item]:
+            entrants[kind], bars[kind] = item, gains[item] + TIE
     for kind in range(len(draft.leavers)):
         if entrants[kind] >= 0:
             entrants[count], count = entrants[kind], count + 1
@@ -69,7 +71,7 @@ def reorder(pool: Pool, draft: Draft, start: int, most_breach: float) -> bool:
     return False
 
 
-@compiled_in_place
+@inlined
 def order_matters(pool: Pool) -> bool:
     for rule in range(len(pool.limits)):
         first, end, span = pool.limits[rule, FIRST], pool.limits[rule, END], pool.limits[rule, SPAN]
@@ -86,7 +88,7 @@ def repair(pool: Pool, draft: Draft, gains: Floats) -> bool:
         if order_matters(pool) and reorder(pool, draft, 0, before - TOLERANCE):
             continue
         least_cost, place, entrant = np.inf, -1, -1
-        for index in range(_list_entrants(pool, draft, gains, draft.kinds_are_exact)):
+        for index in range(_list_entrants(pool, draft, gains, draft.kinds_are_exact, -np.inf)):
             item = draft.entrants[index]
             for position in range(len(draft.slate) - 1, -1, -1):
                 loss = max(gains[draft.slate[position]] - gains[item], 0.0)
@@ -105,9 +107,13 @@ def repair(pool: Pool, draft: Draft, gains: Floats) -> bool:
 def improve(pool: Pool, draft: Draft, gains: Floats, start: int) -> None:
     """Replaces items from position `start` on, one at a time, while that gains and keeps the rules."""
     while True:
-        most, place, entrant = 0.0, -1, -1
-        for index in range(_list_entrants(pool, draft, gains, draft.kinds_are_exact)):
+        most, place, entrant, weakest = 0.0, -1, -1, np.inf
+        for item in draft.slate[start:]:
+            weakest = min(weakest, gains[item])
+        for index in range(_list_entrants(pool, draft, gains, draft.kinds_are_exact, weakest)):
             item = draft.entrants[index]
+            if gains[item] - weakest <= most + TIE:
+                continue
             for position in range(len(draft.slate) - 1, start - 1, -1):
                 gain = gains[item] - gains[draft.slate[position]]
                 if gain > most + TIE and breach_if_replaced(pool, draft, position, item, 0.0) == 0:
@@ -117,11 +123,21 @@ def improve(pool: Pool, draft: Draft, gains: Floats, start: int) -> None:
         replace(pool, draft, place, entrant)
 
 
+@inlined
+def _bounds_allow(pool: Pool, draft: Draft, move: tuple[int, int, int, int]) -> bool:
+    for rule in range(len(pool.limits)):
+        if not pool.limits[rule, SPAN]:
+            total = draft.totals[rule] + change_if_replaced(pool, draft, rule, move[0], move[1])
+            if breach(pool, draft, rule, total + change_if_replaced(pool, draft, rule, move[2], move[3])):
+                return False
+    return True
+
+
 @compiled_in_place
 def _improve_a_pair(pool: Pool, draft: Draft, gains: Floats) -> bool:
     """Overlapping rules can need two changes at once, as when one item serves for two."""
     entrants, leavers, slate = draft.entrants, draft.leavers, draft.slate
-    entering = min(_list_entrants(pool, draft, gains, True), MOST_KINDS_IN_PAIRS)
+    entering = min(_list_entrants(pool, draft, gains, True, -np.inf), MOST_KINDS_IN_PAIRS)
     leaving = _list_leavers(pool, draft, gains)
     most, move = 0.0, (-1, -1, -1, -1)
     for a in range(leaving):
@@ -130,10 +146,11 @@ def _improve_a_pair(pool: Pool, draft: Draft, gains: Floats) -> bool:
             for c in range(entering):
                 for d in range(c):
                     gain = gains[entrants[c]] + gains[entrants[d]] - lost
-                    if gain > most + TIE:
+                    trial = leavers[a], entrants[c], leavers[b], entrants[d]
+                    if gain > most + TIE and _bounds_allow(pool, draft, trial):
                         leaver = replace(pool, draft, leavers[a], entrants[c])
                         if breach_if_replaced(pool, draft, leavers[b], entrants[d], 0.0) == 0:
-                            most, move = gain, (leavers[a], entrants[c], leavers[b], entrants[d])
+                            most, move = gain, trial
                         replace(pool, draft, leavers[a], leaver)
     if most > 0:
         replace(pool, draft, move[0], move[1])

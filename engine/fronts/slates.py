@@ -5,6 +5,7 @@ import numpy as np
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.compiled import compiled
 from slatepace.engine.decoding.draft import breach_if_replaced, draft_of, replace, total_breach
+from slatepace.engine.decoding.kinds import Kinds
 from slatepace.engine.decoding.objectives import measure
 from slatepace.engine.decoding.paced import slates_at
 from slatepace.engine.decoding.pool import Pool
@@ -52,11 +53,11 @@ def _children(pool: Pool, mothers: Ints, fathers: Ints, dice: Floats) -> Ints:
 
 def _slates_of_the_best(pool: Pool, prices: Floats) -> Ints:
     """Decodes a shortlist made for each row of prices."""
-    is_open, kinds, slates = np.zeros(len(pool.items), np.int8), int(pool.kinds.max()) + 1, []
+    is_open, kinds, slates = np.zeros(len(pool.items), np.int8), Kinds.of(pool.kinds), []
     terms = np.vstack([pool.traits.T, pool.relevance])
     for row in prices:
         gains = np.append(row[:-1], 1) @ terms
-        best = shortlist(gains, is_open, pool.relevance, pool.kinds, kinds, len(pool.plan))
+        best = shortlist(gains, is_open, pool.relevance, kinds, len(pool.plan))
         rows = np.array(sorted({*best.tolist(), *pool.plan.tolist()}))
         slates.append(rows[slates_at(pool.part(rows), row[None])[0]])
     return np.array(slates)

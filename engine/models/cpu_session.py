@@ -4,47 +4,72 @@ import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.models import kernels
-from slatepace.engine.models.weights import REPEAT_SCALE, Weights, recency_slopes
+from slatepace.engine.models.layers import normalised
+from slatepace.engine.models.weights import KEY, MERGE, QUERY, REPEAT_SCALE, VALUE, Weights, recency_slopes
 
 # Tabulating triples the memory that embeddings take.
 TABULATE_UP_TO = 50_000
+
+
+def _first_projections(embeddings: Floats, matrices: Floats, biases: Floats) -> Floats:
+    """The first block's query, key and value of each token, which depend on nothing else."""
+    normal = normalised(embeddings * embeddings.shape[1] ** 0.5)
+    return normal @ matrices[0, :MERGE] + biases[0, :MERGE, None]
+
+
+def _folded_attention(matrices: Floats, biases: Floats, heads: int) -> tuple[Floats, ...]:
+    """Each head's query times its keys, and its values times the merge, as matrices and biases.
+
+    A key's bias adds the same to every logit, so it drops out.
+    """
+    blocks, _, width = biases.shape
+    queries, keys, values = (
+        matrices[:, layer].reshape(blocks, width, heads, -1).astype(float) for layer in (QUERY, KEY, VALUE)
+    )
+    keys /= (width / heads) ** 0.5
+    merges = matrices[:, MERGE].reshape(blocks, heads, -1, width)
+    folded = (
+        np.einsum("bihd,bjhd->bihj", queries, keys).reshape(blocks, width, -1),
+        np.einsum("bhd,bjhd->bhj", biases[:, QUERY].reshape(blocks, heads, -1), keys).reshape(blocks, -1),
+        np.einsum("bihd,bhdj->bhij", values, merges).reshape(blocks, -1, width),
+        np.einsum("bi,bij->bj", biases[:, VALUE], matrices[:, MERGE]) + biases[:, MERGE],
+    )
+    return tuple(np.ascontiguousarray(array, np.float32) for array in folded)
 
 
 class CpuModel:
     def __init__(self, weights: Weights, heads: int) -> None:
         embeddings, item_biases, matrices, biases, gain, repeat = self.weights = weights
         tabulated = embeddings if len(item_biases) <= TABULATE_UP_TO else embeddings[:0]
-        projections = kernels.first_projections(tabulated, matrices, biases)
+        projections = _first_projections(tabulated, matrices, biases)
+        folded = _folded_attention(matrices, biases, heads)
         # A plain tuple, because numba takes longer to recognise a named one on each call.
-        self.arrays = embeddings, projections, matrices, biases, gain, recency_slopes(heads)
-        self.heads, self.repeat_shift = heads, float(repeat[0]) * REPEAT_SCALE
+        self.arrays = embeddings, projections, matrices, biases, folded, gain, recency_slopes(heads)
+        self.repeat_shift = float(repeat[0]) * REPEAT_SCALE
 
 
 class CpuSession:
     def __init__(self, model: CpuModel, windows: Ints, slots: int) -> None:
         (rows, length), (blocks, _, width) = windows.shape, model.weights.biases.shape
-        self._weights, self._shift, self._last = model.weights, model.repeat_shift, windows[:, -1].copy()
+        self._embeddings, self._item_biases = model.weights[:2]
+        self._shift, self._last = model.repeat_shift, np.empty(rows, np.int64)
         self._latest = np.empty((rows, width), np.float32)
-        cache = np.empty((rows, blocks, model.heads, 2, length + slots, width // model.heads), np.float32)
-        self._state = model.arrays, cache, np.zeros(rows, np.int64), self._latest
+        cache = np.empty((rows, blocks, length + slots, width), np.float32)
+        self._state = model.arrays, cache, np.empty(rows, np.int64), self._latest, self._last
         kernels.prefill(*self._state, windows)
 
     def state(self, row: int) -> Floats:
         return self._latest[row]
 
     def score(self, candidates: Ints | None) -> Floats:
-        embeddings, item_biases = self._weights[:2]
         if candidates is None:
-            scores = self._latest @ embeddings[:-1].T
-            scores += item_biases
-            rows = np.flatnonzero(self._last < len(item_biases))
-            scores[rows, self._last[rows]] += self._shift
+            scores = self._latest @ self._embeddings[:-1].T
+            kernels.add_biases(scores, self._item_biases, self._last, self._shift)
             return scores
         candidates = np.ascontiguousarray(candidates, np.int64)
         return kernels.score_candidates(
-            embeddings, item_biases, self._latest, candidates, self._last, self._shift
+            self._embeddings, self._item_biases, self._latest, candidates, self._last, self._shift
         )
 
     def advance(self, chosen: Ints) -> None:
         kernels.advance(*self._state, np.ascontiguousarray(chosen, np.int64))
-        np.copyto(self._last, chosen, where=chosen >= 0)

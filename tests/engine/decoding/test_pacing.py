@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from slatepace.engine.decoding import Bound, Cap, decode_slate
+from slatepace.engine.decoding.kinds import Kinds
 from slatepace.engine.decoding.library import pool_from_arrays
 from slatepace.engine.decoding.objectives import measure
 from slatepace.engine.decoding.paced import slates_at
@@ -104,6 +105,6 @@ def test_the_shortlist_holds_the_best_open_items_and_the_best_of_each_kind():
         for kind in range(4):
             fresh, shown = (order[(kinds[order] == kind) & (states[order] == s)][:5] for s in (OPEN, SHOWN))
             expected |= {*fresh, *(shown if len(fresh) < 5 else ())}
-        assert shortlist(scores, states, precedence, kinds, 4, 5).tolist() == [
+        assert shortlist(scores, states, precedence, Kinds.of(kinds), 5).tolist() == [
             i for i in order if i in expected
         ]

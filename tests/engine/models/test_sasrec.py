@@ -3,7 +3,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
-from slatepace.engine.models import cpu_session, kernels, sasrec
+from slatepace.engine.models import cpu_session, layers, sasrec
 from slatepace.engine.models.sasrec import SasrecScorer
 from slatepace.engine.models.scorer import Retriever
 from slatepace.schemas.errors import InputError
@@ -53,7 +53,7 @@ def test_a_state_depends_on_no_later_token_and_no_earlier_history():
 def test_the_vectorised_exponential_is_exact_to_rounding():
     logits = np.linspace(-50, 0, 10_001, dtype=np.float32)
     expected = np.exp(logits.astype(float))
-    kernels._exponentiate(logits)
+    layers.exponentiate(logits)
     assert_allclose(logits, expected, rtol=1e-5)
 
 

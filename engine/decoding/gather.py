@@ -1,0 +1,85 @@
+"""Copies shortlisted candidates into a pool, and takes the scale out of their scores."""
+
+import numpy as np
+
+from slatepace.engine.arrays import Floats, Ints
+from slatepace.engine.compiled import compiled, inlined
+from slatepace.engine.decoding.pool import NO_CATEGORY, OPEN, SHOWN, Features, Pool
+from slatepace.engine.decoding.rules import Columns
+from slatepace.engine.decoding.shortlist import DEPTH
+
+FLOOR_SLATES = 5
+# Far beyond what objectives can pay, so that a shown item returns only to fill a slate or a quota.
+SHOWN_PENALTY = 1e6
+LEAST_RELEVANCE = -1e3
+
+
+@compiled
+def scale_of(scores: Floats, states: Ints, items: Ints, k: int) -> tuple[float, float]:
+    """The score some slates down the list, and how far the best k stand above it on average."""
+    open_count = 0
+    for item in items:
+        open_count += states[item] == OPEN
+    floor, top, seen = 0.0, 0.0, 0
+    for item in items:
+        if seen < min(FLOOR_SLATES * k, max(DEPTH, 2 * k)) and (states[item] == OPEN or open_count < k):
+            floor, seen = float(scores[item]), seen + 1
+            top += (floor - scores[items[0]]) * (seen <= k)
+    unit = top / k + (scores[items[0]] - floor)
+    whole_range = float(scores[items[0]]) - float(scores[items[-1]])
+    if unit > 1e-12 * whole_range:
+        return floor, unit
+    return floor, whole_range if whole_range > 0 else 1.0
+
+
+@inlined
+def _copy_rows(table: np.ndarray, rows: Ints, copy: np.ndarray) -> None:
+    # A column at a time: rows are short, and this way their cache misses overlap.
+    for column in range(table.shape[1]):
+        for place in range(len(rows)):
+            copy[place, column] = table[np.uint64(rows[place]), column]
+
+
+@compiled
+def _renumber(keys: Ints) -> None:
+    """So that counting keys takes room for this pool's alone."""
+    numbered = {-1: -1}
+    for index, key in enumerate(keys):
+        keys[index] = numbered.setdefault(key, len(numbered) - 1)
+
+
+@compiled
+def gather(
+    items: Ints,
+    scores: Floats,
+    states: Ints,
+    features: Features,
+    columns: Columns,
+    limits: Floats,
+    k: int,
+    floor: float,
+    unit: float,
+) -> Pool:
+    size = len(items)
+    relevance, bias, weight = np.empty(size), np.empty(size), np.zeros(size)
+    traits, amounts = np.empty((size, features.traits.shape[1])), np.empty((size, len(limits)))
+    categories = np.empty((size, features.categories.shape[1]), np.int32)
+    keys, kinds = np.empty((size, columns.keys.shape[1]), np.int64), np.empty(size, np.int32)
+    for row, item in enumerate(items):
+        relevance[row] = max((scores[item] - floor) / unit, LEAST_RELEVANCE)
+        bias[row] = -SHOWN_PENALTY if states[item] == SHOWN else 0.0
+        kinds[row] = columns.kinds.labels[item]
+    _copy_rows(features.traits, items, traits)
+    _copy_rows(features.categories, items, categories)
+    _copy_rows(columns.amounts, items, amounts)
+    _copy_rows(columns.keys, items, keys)
+    for column in range(categories.shape[1]):
+        for row in range(size):
+            weight[row] += categories[row, column] != NO_CATEGORY
+    for row in range(size):
+        weight[row] = 1 / np.sqrt(weight[row])
+    if keys.size:
+        _renumber(keys.ravel())
+    plan = np.zeros(k, np.int64)
+    rules = amounts, keys, columns.key_rule, kinds, columns.is_count, limits, limits.copy()
+    return Pool(items, relevance, bias, traits, categories, weight, *rules, plan, floor, unit)

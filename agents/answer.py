@@ -2,16 +2,13 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from slatepace.agents.arms import stable_fraction
 from slatepace.agents.decode import Work
-from slatepace.agents.exploration import EXPLORATION
+from slatepace.agents.pacing import pacing_of
 from slatepace.engine.decoding.loop import Decoded
 from slatepace.engine.decoding.objectives import measure
 from slatepace.engine.decoding.outcome import outcomes
 from slatepace.engine.decoding.pool import Pool
-from slatepace.engine.decoding.rules import END, FIRST
 from slatepace.engine.decoding.traffic import TrafficPace
 from slatepace.engine.preference.objectives import MEASURES
 from slatepace.schemas.outputs import FrontChoice, Pacing, QuotaOutcome, RankedItem, Recommendation
@@ -22,18 +19,23 @@ TRAFFIC_TOLERANCE = 0.005
 
 class Answer(NamedTuple):
     recommendation: Recommendation
-    pacing: list[Pacing]
+    pacing_json: list[bytes]
+
+    @property
+    def pacing(self) -> list[Pacing]:
+        return list(map(Pacing.model_validate_json, self.pacing_json))
 
 
 def answer_of(work: Work, model_version: str | None) -> Answer:
     task, policy, pool, decoded = work.task, work.task.variant.policy, work.pool, work.decoded
     items, pacing, measures = [], [], {}
-    quotas = [_unserved(quota, task.request.k) for quota in task.rules.quotas]
     if pool and decoded:
         items, quotas = _ranked_items(work, pool, decoded), _quota_outcomes(work, pool, decoded)
         measures = dict(zip(MEASURES, measure(pool, decoded.rows[None])[0].tolist(), strict=True))
         if stable_fraction("pacing", task.request.request_id) < policy.pacing_sample:
-            pacing = _pacing(work, pool, decoded, items, quotas)
+            pacing = pacing_of(work, pool, decoded, items, quotas)
+    else:
+        quotas = [_unserved(quota, task.request.k) for quota in task.rules.quotas]
     chosen = None
     if work.front and work.point is not None:
         chosen = FrontChoice(version=work.front.version, point=work.point, group=work.front.group)
@@ -68,8 +70,10 @@ def _ranked_items(work: Work, pool: Pool, decoded: Decoded) -> list[RankedItem]:
     task, places = work.task, pool.items[decoded.rows]
     scores = task.scores[places] + pool.unit * (decoded.relevance - pool.relevance[decoded.rows])
     items = [
-        RankedItem(item_id=task.offer.ids[place], position=position, score=score)
-        for position, (place, score) in enumerate(zip(places.tolist(), scores.tolist(), strict=True), 1)
+        RankedItem(item_id=item_id, position=position, score=score)
+        for position, (item_id, score) in enumerate(
+            zip(task.offer.ids_at(places), scores.tolist(), strict=True), 1
+        )
     ]
     if task.explored and places[task.explored.position - 1] == task.explored.place:
         items[task.explored.position - 1].propensity = float(task.explored.propensity)
@@ -93,48 +97,3 @@ def _traffic_outcome(quota: Quota, pace: TrafficPace) -> QuotaOutcome:
     target = min(bounds, key=lambda bound: abs(bound - pace.share))
     reason = None if met else f"the share over this partition's {pace.slates} slates is still being paced"
     return QuotaOutcome(name=quota.name, target=target, achieved=pace.share, met=met, reason=reason)
-
-
-def _pacing(
-    work: Work, pool: Pool, decoded: Decoded, items: list[RankedItem], quotas: list[QuotaOutcome]
-) -> list[Pacing]:
-    rows, positions = decoded.rows, np.arange(len(items))[:, None]
-    amounts = pool.amounts[rows] * ((pool.asked[:, FIRST] <= positions) & (positions < pool.asked[:, END]))
-    totals, multipliers = amounts.cumsum(axis=0), decoded.multipliers.copy()
-    for rule in set(pool.key_rule.tolist()):
-        keys = pool.keys[rows][:, pool.key_rule == rule]
-        same = (keys[:, :, None, None] == keys) & (keys >= 0)
-        amounts[:, rule] = (keys >= 0).any(axis=1)
-        totals[:, rule] = (same.any(axis=3) * (positions >= positions.T)[:, None]).sum(axis=2).max(axis=1)
-    for rule, push in work.pushes.items():
-        multipliers[:, rule] = push
-    names = [quota.name for quota in quotas] + [EXPLORATION]
-    # Measured from the pool's mean, so that an ordinary item has none.
-    bonuses = (pool.traits[rows] - pool.traits.mean(axis=0)) @ work.prices[:-1] * pool.unit
-    events = []
-    steps = zip(amounts.tolist(), totals.tolist(), (multipliers * pool.unit).tolist(), strict=True)
-    for index, (item, (amount, total, multiplier)) in enumerate(zip(items, steps, strict=True)):
-        pushed = [rule for rule, push in work.pushes.items() if push * amount[rule] > 0]
-        forced = int(decoded.forced[index])
-        constraints = [
-            {
-                "name": q.name,
-                "contribution": amount[r],
-                "cumulative": total[r],
-                "target": q.target,
-                "multiplier": multiplier[r],
-            }
-            for r, q in enumerate(quotas)
-        ]
-        event = {
-            "request_id": work.task.request.request_id,
-            "position": item.position,
-            "item_id": item.item_id,
-            "relevance": item.score,
-            "constraints": constraints,
-            "relevance_rank": int(rows[index]) + 1,
-            "objective_bonus": float(bonuses[index]),
-            "placed_by": [name for rule, name in enumerate(names) if forced >> rule & 1 or rule in pushed],
-        }
-        events.append(Pacing.model_validate(event))
-    return events

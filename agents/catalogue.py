@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from slatepace.agents.arms import stable_fraction
 from slatepace.agents.fields import Field, with_room, within_bounds
 from slatepace.engine.arrays import Floats, Ints, Mask
+from slatepace.engine.decoding.pool import BARRED, OPEN
 from slatepace.schemas.inputs import Item
 from slatepace.schemas.match import Match
 
@@ -29,6 +30,17 @@ def looked_up(ids: Iterable[str], numbers: Mapping[str, int]) -> Ints:
     return np.fromiter(map(numbers.get, ids, repeat(-1)), np.int64)
 
 
+class Availability(NamedTuple):
+    """`states` are for a request without candidates, which loses `members_out` items this way."""
+
+    is_out: Mask
+    states: Ints
+    members_out: int
+    basis: object
+    since: float
+    until: float
+
+
 class Catalogue:
     """Arrays have one blank row at the end, so −1 is the row of any unknown id."""
 
@@ -43,6 +55,7 @@ class Catalogue:
         self._fields: dict[str, Field] = {}
         self._status = np.full(1, NAMED, np.int8)
         self._precedence, self._first_seen = np.zeros(1), np.full(1, np.nan)
+        self._availability: Availability | None = None
 
     @property
     def rows(self) -> int:
@@ -72,6 +85,12 @@ class Catalogue:
             self._status[row], self.version = status, self.version + 1
         return row
 
+    def intern_each(self, ids: list[str]) -> Ints:
+        rows = self.indices(ids)
+        for index in np.flatnonzero(self._status[: self.rows][rows] < SEEN).tolist():
+            rows[index] = self.intern(ids[index])
+        return rows
+
     def put(self, item: Item) -> None:
         row = self.intern(item.item_id)
         old = self.items[row]
@@ -97,7 +116,7 @@ class Catalogue:
             self.redescribed.add(row)
 
     def note_first_events(self, rows: Ints, times: Floats) -> None:
-        self._first_seen[rows] = np.fmin(self._first_seen[rows], times)
+        np.fmin.at(self._first_seen, rows, times)
 
     def get(self, item_id: str) -> Item | None:
         row = self._rows.get(item_id)
@@ -109,7 +128,7 @@ class Catalogue:
     def field(self, name: str) -> Field:
         field = self._fields.pop(name, None)
         if field is None:
-            field = Field()
+            field, self._availability = Field(), None
             field.make_room(len(self._status))
             for row, item in enumerate(self.items):
                 if (value := self.ids[row] if name == "item_id" else value_of(item, name)) not in (None, []):
@@ -140,8 +159,23 @@ class Catalogue:
         """What a request without candidates draws on: the listed items or, until there are any, all seen."""
         return np.asarray(self._status[: self.rows] >= (LISTED if self.has_listings else SEEN))
 
-    def unavailable(self, now: float) -> Mask:
-        is_withdrawn = self._status[: self.rows] == WITHDRAWN
-        return np.asarray(
-            is_withdrawn | (self.numbers("expires_at") <= now) | (self.numbers("published_at") > now)
+    def availability(self, now: float) -> Availability:
+        """Worked out again only when an item changes, expires or is published."""
+        expiring, publishing = self.field("expires_at"), self.field("published_at")
+        basis, known = (
+            (self.version, self.has_listings, expiring.version, publishing.version),
+            self._availability,
         )
+        if known is None or known.basis != basis or not known.since <= now < known.until:
+            expiries, publications = expiring.numbers[: self.rows], publishing.numbers[: self.rows]
+            is_out = (self._status[: self.rows] == WITHDRAWN) | (expiries <= now) | (publications > now)
+            members, changes = self.members(), np.concatenate([expiries, publications])
+            known = self._availability = Availability(
+                is_out,
+                np.where(members & ~is_out, np.int8(OPEN), np.int8(BARRED)),
+                int(np.count_nonzero(members & is_out)),
+                basis,
+                changes[changes <= now].max(initial=-np.inf),
+                changes[changes > now].min(initial=np.inf),
+            )
+        return known

@@ -40,11 +40,14 @@ class Work:
 
 
 def decode_requests(
-    tasks: Sequence[Task], snapshot: Snapshot, ledger: Ledger, decoders: Mapping[str, DecoderFactory]
+    tasks: Sequence[Task],
+    ledgers: Sequence[Ledger],
+    snapshot: Snapshot,
+    decoders: Mapping[str, DecoderFactory],
 ) -> list[Work]:
     session = score_together(tasks)
     works = [Work(task, taste_for(task, snapshot), front_for(task, snapshot)) for task in tasks]
-    for work in works:
+    for work, ledger in zip(works, ledgers, strict=True):
         if work.task.k:
             work.pool = _steered_pool(work)
             _push_traffic(work, work.pool, ledger)

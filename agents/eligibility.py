@@ -1,7 +1,9 @@
 """Which candidates a user may not be given, and which they have just been shown."""
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from operator import itemgetter
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from slatepace.agents.records import NEVER, User
 from slatepace.agents.rulebook import Rules
 from slatepace.agents.view import View
 from slatepace.engine.arrays import Ints, Mask
-from slatepace.engine.decoding.pool import BARRED, OPEN, SHOWN
+from slatepace.engine.decoding.pool import BARRED, SHOWN
 from slatepace.schemas.inputs import Item, Request
 from slatepace.schemas.match import Match
 from slatepace.schemas.policy import Policy
@@ -22,18 +24,25 @@ def states_of(
     request: Request, user: User, offer: Offer, policy: Policy, rules: Rules, view: View, now: float
 ) -> tuple[Ints, dict[str, int]]:
     """Each candidate's state, and how many each cause removed."""
-    is_member = offer.take(view.members) if request.candidates is None else np.ones(len(offer.ids), bool)
-    states, removed = np.where(is_member, np.int8(OPEN), np.int8(BARRED)), {}
+    availability = view.catalogue.availability(now)
+    if request.candidates is None:
+        states, unavailable = availability.states.copy(), availability.members_out
+    else:
+        is_out = offer.take(availability.is_out)
+        states, unavailable = is_out * np.int8(BARRED), int(np.count_nonzero(is_out))
+    removed = {"unavailable": unavailable} if unavailable else {}
     for cause, places in _bars(request, user, offer, policy, rules, view, now):
         if len(places) and (count := len(set(places[states[places] != BARRED].tolist()))):
-            states[places], removed[cause] = BARRED, count
-    shown = offer.places_among(_shown_since(user, now - wait_seconds(policy.repeats.shown), now))
-    states[shown] = np.maximum(states[shown], SHOWN)
+            states[places], removed[cause] = BARRED, removed.get(cause, 0) + count
+    if shown_ids := _shown_since(user, now - wait_seconds(policy.repeats.shown), now):
+        shown = offer.places_among(shown_ids)
+        states[shown] = np.maximum(states[shown], SHOWN)
     return states, removed
 
 
 def _shown_since(user: User, since: float, now: float) -> list[str]:
-    return [trace[1] for trace in user.impressions if trace[0] > since] if since < now else []
+    first = bisect_right(user.impressions, since, key=itemgetter(0))
+    return [trace[1] for trace in user.impressions[first:]] if since < now else []
 
 
 def _bars(
@@ -44,7 +53,6 @@ def _bars(
     def where(by_row: Mask) -> Ints:
         return np.flatnonzero(offer.take(by_row))
 
-    yield "unavailable", where(catalogue.unavailable(now))
     yield "exclude", offer.places_among(request.exclude)
     if request.filter:
         yield "filter", np.flatnonzero(~_passes(request.filter, offer, now))
@@ -52,8 +60,9 @@ def _bars(
         disliked = [item for item, verdict in user.verdicts.items() if verdict.dislike > verdict.undo]
         blocked, authors = _blocks(user, catalogue)
         yield "dislike", offer.places_among(disliked)
-        by_author = where(catalogue.field("author").has_any(authors, catalogue.rows))
-        yield "block_author", np.append(by_author, offer.places_among(blocked))
+        yield "block_author", offer.places_among(blocked)
+        if authors:
+            yield "block_author", where(catalogue.field("author").has_any(authors, catalogue.rows))
     if policy.hide_own:
         yield "hide_own", where(catalogue.field(policy.hide_own).has_any([request.user_id], catalogue.rows))
     if wait := wait_seconds(consumed_wait(policy, offer, view)):
@@ -62,7 +71,7 @@ def _bars(
         yield "consumed", offer.places_among(taken + (request.history or []) if wait == np.inf else taken)
     for cap, is_capped in zip(policy.frequency_cap, rules.capped, strict=True):
         counts = Counter(_shown_since(user, now - cap.period, now))
-        places = offer.places_among(item for item, count in counts.items() if count >= cap.max_impressions)
+        places = offer.places_among([item for item, count in counts.items() if count >= cap.max_impressions])
         yield cap.name, places[is_capped[offer.rows_at(places)]]
 
 
@@ -78,8 +87,8 @@ def _passes(match: Match, offer: Offer, now: float) -> Mask:
     passes = offer.take(offer.catalogue.matching(match, now))
     if offer.rows is not None and "item_id" in match:
         strangers, bare = np.flatnonzero(offer.rows < 0), Catalogue()
-        for place in strangers:
-            bare.put(Item(item_id=offer.ids[place]))
+        for item_id in offer.ids_at(strangers):
+            bare.put(Item(item_id=item_id))
         passes[strangers] = bare.matching(match, now)[:-1]
     return passes
 

@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-import safetensors.numpy
 
 from slatepace.agents.arms import stable_generator
 from slatepace.engine.decoding.pool import Pool
@@ -39,13 +38,13 @@ class FrontJob(NamedTuple):
         return cls(Front.model_validate_json(draft), objectives, budget, pools, slate_pool, slate_ids)
 
 
-def _packed(pool: Pool) -> bytes:
-    return safetensors.numpy.save({name: np.asarray(part) for name, part in pool._asdict().items()})
+def _packed(pool: Pool) -> list[Any]:
+    return [(part.dtype.str, part.shape, part.tobytes()) for part in map(np.asarray, pool)]
 
 
-def _unpacked(packed: bytes) -> Pool:
-    parts: dict[str, Any] = safetensors.numpy.load(packed)
-    return Pool._make(parts[name].copy() if parts[name].ndim else float(parts[name]) for name in Pool._fields)
+def _unpacked(packed: list[Any]) -> Pool:
+    parts = (np.frombuffer(content, kind).reshape(shape) for kind, shape, content in packed)
+    return Pool._make(part.copy() if part.ndim else float(part) for part in parts)
 
 
 def build(job: FrontJob) -> Front:

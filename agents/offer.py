@@ -1,67 +1,106 @@
 """The candidates that one request draws on."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from slatepace.agents.catalogue import Catalogue, looked_up
 from slatepace.engine.arrays import Floats, Ints
-from slatepace.schemas.candidates import Candidate
+from slatepace.schemas.candidates import CandidateList
 
 A = TypeVar("A", bound=np.ndarray)
+PLACE_BITS = 32
+NOWHERE = np.zeros(0, np.int64)
 
 
-def _distinct(candidates: list[Candidate]) -> list[Candidate]:
-    best: dict[str, Candidate] = {}
-    for candidate in candidates:
-        known, score = best.setdefault(candidate.item_id, candidate).score, candidate.score
+def _distinct(candidates: CandidateList) -> CandidateList:
+    best: dict[str, float | None] = {}
+    for item_id, score in zip(candidates.ids, candidates.scores, strict=True):
+        known = best.setdefault(item_id, score)
         if score is not None and (known is None or math.isnan(known) or score > known):
-            best[candidate.item_id] = candidate
-    return list(best.values())
+            best[item_id] = score
+    return CandidateList(list(best), list(best.values()))
+
+
+def _scores_to_use(given: list[float | None], has_model: bool) -> Floats | None:
+    if given and given[0] is None and (has_model or given.count(None) == len(given)):
+        return None
+    scores = np.array(given, float)
+    return None if has_model and np.isnan(scores).any() and None in given else scores
+
+
+class Finder(NamedTuple):
+    """The places of a list's ids. Sorting their catalogue rows is far quicker than hashing them again."""
+
+    sorted_rows: Ints
+    places: Ints
+    strangers: dict[str, int]
+
+    @classmethod
+    def of(cls, rows: Ints, ids: list[str]) -> "Finder":
+        known, unknown = np.flatnonzero(rows >= 0), np.flatnonzero(rows < 0).tolist()
+        pairs = np.sort(rows[known] << PLACE_BITS | known)
+        strangers = dict(zip(map(ids.__getitem__, unknown), unknown, strict=True))
+        return cls(pairs >> PLACE_BITS, pairs & (1 << PLACE_BITS) - 1, strangers)
+
+    def count_distinct(self) -> int:
+        repeats = np.count_nonzero(self.sorted_rows[1:] == self.sorted_rows[:-1])
+        return len(self.strangers) + len(self.sorted_rows) - int(repeats)
+
+    def find(self, ids: Collection[str], catalogue: Catalogue) -> Ints:
+        places = looked_up(ids, self.strangers)
+        if not len(self.sorted_rows):
+            return places
+        rows = catalogue.indices(ids)
+        nearest = self.sorted_rows[:-1].searchsorted(rows)
+        return np.where(self.sorted_rows[nearest] == rows, self.places[nearest], places)
 
 
 class Offer(NamedTuple):
     """The whole catalogue, or with `rows` some of it and perhaps items outside it. A place is an index."""
 
     catalogue: Catalogue
-    ids: list[str]
     rows: Ints | None = None
-    place_of: dict[str, int] | None = None
+    finder: Finder | None = None
+    listed_ids: list[str] | None = None
     given_scores: Floats | None = None
 
     @classmethod
-    def whole(cls, catalogue: Catalogue) -> "Offer":
-        return cls(catalogue, catalogue.ids)
+    def part(cls, catalogue: Catalogue, rows: Ints) -> "Offer":
+        return cls(catalogue, rows, Finder.of(rows, []))
 
     @classmethod
-    def part(cls, catalogue: Catalogue, ids: list[str]) -> "Offer":
-        return cls(catalogue, ids, catalogue.indices(ids), dict(zip(ids, range(len(ids)), strict=True)))
-
-    @classmethod
-    def listed(cls, catalogue: Catalogue, candidates: list[Candidate], has_model: bool) -> "Offer":
+    def listed(cls, catalogue: Catalogue, candidates: CandidateList, has_model: bool) -> "Offer":
         """A repeated candidate keeps its best score. With no model, one without a score goes last."""
-        offer = cls.part(catalogue, [candidate.item_id for candidate in candidates])
-        if len(offer.place_of or ()) < len(candidates):
+        ids = candidates.ids
+        finder = Finder.of(rows := catalogue.indices(ids), ids)
+        if finder.count_distinct() < len(ids):
             return cls.listed(catalogue, _distinct(candidates), has_model)
-        values = [candidate.score for candidate in candidates]
-        unscored = values.count(None)
-        is_scored = unscored == 0 or (unscored < len(values) and not has_model)
-        return offer._replace(given_scores=np.array(values, float)) if is_scored else offer
+        return cls(catalogue, rows, finder, ids, _scores_to_use(candidates.scores, has_model))
+
+    @property
+    def size(self) -> int:
+        return len(self.catalogue.ids if self.rows is None else self.rows)
 
     def take(self, by_row: A) -> A:
-        return by_row if self.rows is None else by_row[self.rows]  # type: ignore[return-value]
+        return by_row if self.rows is None else by_row.take(self.rows, axis=0)  # type: ignore[return-value]
 
     def rows_at(self, places: Ints) -> Ints:
         return places if self.rows is None else self.rows[places]
 
-    def places(self, ids: Iterable[str]) -> Ints:
-        """One for each id, or −1."""
-        if self.place_of is None:
-            return self.catalogue.indices(ids)
-        return looked_up(ids, self.place_of)
+    def ids_at(self, places: Ints) -> list[str]:
+        if self.listed_ids is not None:
+            return [self.listed_ids[place] for place in places.tolist()]
+        return [self.catalogue.ids[row] for row in self.rows_at(places).tolist()]
 
-    def places_among(self, ids: Iterable[str]) -> Ints:
+    def places(self, ids: Collection[str]) -> Ints:
+        """One for each id, or −1."""
+        if not ids:
+            return NOWHERE
+        return self.catalogue.indices(ids) if self.finder is None else self.finder.find(ids, self.catalogue)
+
+    def places_among(self, ids: Collection[str]) -> Ints:
         places = self.places(ids)
-        return places[places >= 0]
+        return places[places >= 0] if len(places) else places

@@ -1,11 +1,13 @@
 """Runs the agents over one partition of the inbox, applying each message once."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from slatepace.agents import group, preference
 from slatepace.agents.answer import Answer, answer_of
-from slatepace.agents.decode import Work, decode_requests
+from slatepace.agents.batch import RequestBatch
+from slatepace.agents.decode import Work
 from slatepace.agents.front import FrontJob
 from slatepace.agents.records import NEVER, USER_PREFIX, User, decode
 from slatepace.agents.router import UserMessage
@@ -13,13 +15,9 @@ from slatepace.agents.samples import Samples
 from slatepace.agents.snapshot import Snapshot
 from slatepace.agents.tables import Checkpoint, Store, Tables
 from slatepace.agents.task import Task
-from slatepace.engine.decoding.loop import DECODERS, DecoderFactory
 from slatepace.schemas.fields import DAY
 from slatepace.schemas.inputs import Event, Expire, Forget, Request
 
-LARGEST_BATCH = 64
-# Each request of a batch holds a few arrays as long as its candidates.
-MOST_BATCHED_CANDIDATES = 1_000_000
 SERVED_DAYS = 90
 
 
@@ -46,38 +44,35 @@ class Partition:
         number: int,
         snapshot: Snapshot,
         store: Store,
-        decoders: Mapping[str, DecoderFactory] = DECODERS,
         watcher: Callable[[Work], None] | None = None,
+        kept_bytes: int = 0,
     ) -> None:
-        self.snapshot, self.tables = snapshot, Tables(number, store)
-        self._decoders, self._watcher = decoders, watcher
+        self.snapshot, self.tables = snapshot, Tables(number, store, kept_bytes)
+        self._watcher = watcher
         self._samples = Samples(snapshot, self.tables.user)
         self._offset = self.tables.ledger.offset
-        # Tasks not yet decoded, each with its offset, or None if it has been counted before.
-        self._waiting: list[tuple[Task, int | None]] = []
-        self._waiting_users: set[str] = set()
-        self._waiting_candidates = 0
-        self._answers: list[Answer] = []
 
     def handle(self, deliveries: Iterable[Delivery]) -> list[Answer]:
+        return handle_together([(self, deliveries)], RequestBatch(self.snapshot))[0]
+
+    def accept(self, deliveries: Iterable[Delivery], batch: RequestBatch) -> list[Answer]:
+        """The list is complete once the batch has been decoded."""
+        answers: list[Answer] = []
         for message, offset, origin, is_stale in deliveries:
             is_new = offset > self._offset and (origin is None or self._is_first_copy(origin))
             self._offset = max(self._offset, offset)
-            if message.user_id in self._waiting_users and (
-                not isinstance(message, Request) or message.events
-            ):
-                self._decode_waiting()
+            if message.user_id in batch.users and (not isinstance(message, Request) or message.events):
+                batch.decode()
             if isinstance(message, Event):
                 if is_new:
                     self._apply(message, offset, origin, False)
             elif isinstance(message, Request):
                 for event in message.events if is_new else ():
                     self._apply(event, offset, origin, True)
-                self._queue(message, offset if is_new else None, is_stale)
+                receive = partial(self._answer, answers, offset if is_new else None)
+                batch.add(self._task_of(message, is_stale), self.tables.ledger, receive)
             elif is_new:
                 self._erase(message, offset, origin)
-        self._decode_waiting()
-        answers, self._answers = self._answers, []
         return answers
 
     def _is_first_copy(self, origin: Origin) -> bool:
@@ -128,37 +123,20 @@ class Partition:
         self.tables.put_user(message.user_id, User(forgotten_at=forgotten_at))
         self._samples.forget_user(message.user_id)
 
-    def _queue(self, request: Request, offset: int | None, is_stale: bool) -> None:
+    def _task_of(self, request: Request, is_stale: bool) -> Task:
         variant = self.snapshot.variant_for(request.surface, request.user_id)
-        task = Task.of(request, self.tables.user(request.user_id), self.snapshot, variant, is_stale)
-        self._waiting.append((task, offset))
-        self._waiting_users.add(request.user_id)
-        self._waiting_candidates += len(task.offer.ids)
-        # These two make each slate depend on the one before, which batching must not change.
-        is_serial = variant.paces_traffic or variant.policy.preferences.learn_from_outcomes
-        if (
-            is_serial
-            or len(self._waiting) >= LARGEST_BATCH
-            or self._waiting_candidates > MOST_BATCHED_CANDIDATES
-        ):
-            self._decode_waiting()
+        return Task.of(request, self.tables.user(request.user_id), self.snapshot, variant, is_stale)
 
-    def _decode_waiting(self) -> None:
-        waiting, self._waiting, self._waiting_users, self._waiting_candidates = self._waiting, [], set(), 0
-        if not waiting:
-            return
-        works = decode_requests(
-            [task for task, _ in waiting], self.snapshot, self.tables.ledger, self._decoders
-        )
-        for work, (_, offset) in zip(works, waiting, strict=True):
-            if offset is not None:
-                self._learn_from(work, offset)
-            answer = answer_of(work, self.snapshot.model_version)
-            if offset is not None and answer.recommendation.items and not work.task.is_stale:
-                self._count_served(work.task, list(answer.recommendation.objectives.values()))
-            if self._watcher:
-                self._watcher(work)
-            self._answers.append(answer)
+    def _answer(self, answers: list[Answer], offset: int | None, work: Work) -> None:
+        """`offset` is None for a request that has been counted before."""
+        if offset is not None:
+            self._learn_from(work, offset)
+        answer = answer_of(work, self.snapshot.model_version)
+        if offset is not None and answer.recommendation.items and not work.task.is_stale:
+            self._count_served(work.task, list(answer.recommendation.objectives.values()))
+        if self._watcher:
+            self._watcher(work)
+        answers.append(answer)
 
     def _learn_from(self, work: Work, offset: int) -> None:
         task, pool, user = work.task, work.pool, work.task.user
@@ -195,5 +173,14 @@ class Partition:
             ):
                 yield user.user_id
 
-    def front_jobs(self, now: float, owns: Callable[[str], bool]) -> list[FrontJob]:
-        return list(self._samples.jobs(now, owns))
+    def front_jobs(self, now: float, owns: Callable[[str], bool]) -> Iterator[FrontJob | None]:
+        return self._samples.jobs(now, owns)
+
+
+def handle_together(
+    runs: Iterable[tuple[Partition, Iterable[Delivery]]], batch: RequestBatch
+) -> list[list[Answer]]:
+    """Each partition's answers, in the order of its requests."""
+    answers = [partition.accept(deliveries, batch) for partition, deliveries in runs]
+    batch.decode()
+    return answers

@@ -1,6 +1,7 @@
 """Checks incoming messages and says which partition each belongs to."""
 
 import zlib
+from collections.abc import Callable
 
 from pydantic import ValidationError
 
@@ -10,11 +11,11 @@ from slatepace.schemas.inputs import Event, Expire, Forget, Item, Request
 from slatepace.schemas.policy import Policy
 
 PARTITIONS = 8
-MODELS: dict[str, type[Event | Request | Item | Policy]] = {
-    "events": Event,
-    "requests": Request,
-    "items": Item,
-    "policy": Policy,
+READERS: dict[str, Callable[[bytes], Event | Request | Item | Policy]] = {
+    "events": Event.model_validate_json,
+    "requests": Request.from_json,
+    "items": Item.model_validate_json,
+    "policy": Policy.model_validate_json,
 }
 
 UserMessage = Event | Request | Forget | Expire
@@ -24,7 +25,7 @@ def check(topic: str, payload: bytes, received_at: float) -> Event | Request | I
     if len(payload) > MAX_MESSAGE_BYTES:
         raise InputError(f"{len(payload):,} bytes are more than the limit of {MAX_MESSAGE_BYTES:,}")
     try:
-        message = MODELS[topic].model_validate_json(payload)
+        message = READERS[topic](payload)
     except ValidationError as error:
         raise InputError(describe(error)) from None
     if type(message) is Event or type(message) is Request:

@@ -75,7 +75,8 @@ class Samples:
                 sample.pools.append(pool)
                 sample.pools_seen += 1
 
-    def jobs(self, now: float, owns: Callable[[str], bool]) -> Iterator[FrontJob]:
+    def jobs(self, now: float, owns: Callable[[str], bool]) -> Iterator[FrontJob | None]:
+        """None comes between the slow steps of making a job, where a worker can turn to requests."""
         variants = [variant for variant in self._snapshot.variants if variant.policy.relevance_budget]
         for name, group in list(self._groups.items()):
             group.is_ours = owns(name)
@@ -84,10 +85,8 @@ class Samples:
                 continue
             for variant in variants:
                 sample = self._sample(group, variant)
-                if self._is_due(name, group, sample, variant, now) and (
-                    job := self._job(name, sample, variant, now)
-                ):
-                    yield job
+                if self._is_due(name, group, sample, variant, now):
+                    yield from self._job(name, group, sample, variant, now)
 
     def _is_due(self, name: str, group: _Group, sample: _Sample, variant: Variant, now: float) -> bool:
         """A group has changed when about half of what its front was built from is new."""
@@ -107,17 +106,20 @@ class Samples:
         score_together([task := Task.of(request, user, self._snapshot, variant, is_stale=False)])
         return task
 
-    def _job(self, name: str, sample: _Sample, variant: Variant, now: float) -> FrontJob | None:
-        snapshot, group, pools = self._snapshot, self._groups[name], list(sample.pools)
+    def _job(
+        self, name: str, group: _Group, sample: _Sample, variant: Variant, now: float
+    ) -> Iterator[FrontJob | None]:
+        snapshot, pools = self._snapshot, list(sample.pools)
         sample.built_at, sample.pools_then, sample.events_then = now, sample.pools_seen, group.events
         # Real pools are what will be served; histories stand in only until there are enough of them.
         stand_ins = list(group.users)[: SAMPLE - len(pools)] if len(pools) < SMALLEST_GROUP else []
-        pools += [
-            task.pool() for user in stand_ins if (task := self._scored(self._user_of(user), variant, now)).k
-        ]
+        for user in stand_ins:
+            if (task := self._scored(self._user_of(user), variant, now)).k:
+                pools.append(task.pool())
+            yield None
         if not pools:
             sample.built_at = NEVER
-            return None
+            return
         last = snapshot.fronts.get(front_key(name, variant.name))
         sample.version = max(sample.version, last.version if last else 0) + 1
         draft = Front(
@@ -127,12 +129,12 @@ class Samples:
             built_at=now,
             policy_version=variant.version,
             policy_digest=variant.digest,
-            model_version=snapshot.model_version,
+            model_version=sample.versions[1],
             points=last.points if last else [],
         )
         newcomer = self._scored(User(), variant, now)
         slate_pool = newcomer.pool() if newcomer.k else None
-        slate_ids = [newcomer.offer.ids[place] for place in slate_pool.items] if slate_pool else []
-        return FrontJob(
+        slate_ids = newcomer.offer.ids_at(slate_pool.items) if slate_pool else []
+        yield FrontJob(
             draft, variant.objectives.tolist(), variant.policy.relevance_budget, pools, slate_pool, slate_ids
         )

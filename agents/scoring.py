@@ -1,6 +1,7 @@
 """Gives each candidate of a batch of requests its relevance."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -8,13 +9,10 @@ import numpy as np
 from slatepace.agents.offer import Offer
 from slatepace.agents.records import User
 from slatepace.agents.view import View
-from slatepace.engine.arrays import Floats, Ints
+from slatepace.engine.arrays import Floats, Ints, padded
 from slatepace.engine.decoding.prepare import finite_scores
 from slatepace.engine.models.scorer import Session
-from slatepace.engine.relevance import MODEL_TERMS, Setting, repeat_terms
-
-# Logits have no zero of their own, so they are measured from the mean of these many fixed items.
-REFERENCE_ITEMS = 64
+from slatepace.engine.relevance import MODEL_TERMS, Setting, centred_logits, repeat_terms, with_logits
 
 
 class Logits(NamedTuple):
@@ -27,7 +25,7 @@ class Logits(NamedTuple):
 def model_history(view: View, history: list[str], borrow: bool) -> Ints:
     """In the model's indices. A new item stands in as the known one most like it."""
     rows = view.catalogue.indices(history)
-    if borrow:
+    if borrow and len(view.neighbours.items):
         lenders = view.neighbour_rows[rows]
         rows[lenders >= 0] = view.neighbours.similar[lenders[lenders >= 0], 0]
     indices = view.model_index[rows]
@@ -35,45 +33,53 @@ def model_history(view: View, history: list[str], borrow: bool) -> Ints:
 
 
 def logits_of(view: View, session: Session, offers: Sequence[Offer]) -> list[Logits]:
-    size = len(view.known_rows)
-    reference = np.linspace(0, size - 1, min(size, REFERENCE_ITEMS)).astype(int)
-    if any(offer.rows is None or len(offer.rows) > size // 4 for offer in offers):
-        wanted = [np.arange(size)] * len(offers)
-        scores = session.score(None)
+    scores: Iterable[Floats]
+    if any(offer.rows is None or len(offer.rows) > len(view.known_rows) // 4 for offer in offers):
+        scores, columns = session.score(None), [_needed(view, offer) for offer in offers]
     else:
-        wanted = [np.union1d(reference, _needed(view, offer)) for offer in offers]
-        padded = np.full((len(offers), max(map(len, wanted))), -1)
-        for row, indices in zip(padded, wanted, strict=True):
-            row[: len(indices)] = indices
-        scores = session.score(padded)
+        packed = [_needed(view, offer).packed() for offer in offers]
+        scores, columns = (
+            session.score(padded([items for items, _ in packed], -1)),
+            [each for _, each in packed],
+        )
+        scores = [row[: len(items)] for row, (items, _) in zip(scores, packed, strict=True)]
     return [
-        _spread_over(offer, view, indices, row[: len(indices)], reference)
-        for offer, indices, row in zip(offers, wanted, scores, strict=True)
+        Logits(*centred_logits(finite_scores(np.ascontiguousarray(row, float)), *needed))
+        for row, needed in zip(scores, columns, strict=True)
     ]
 
 
-def _needed(view: View, offer: Offer) -> Ints:
-    lenders = offer.take(view.neighbour_rows)
-    similar = view.neighbours.similar[lenders[lenders >= 0]].ravel()
-    indices = np.append(offer.take(view.model_index), view.model_index[similar])
-    return indices[indices >= 0]
+class _Needed(NamedTuple):
+    """Model indices, or −1, of the reference items, of each place and of the `borrowers`' neighbours."""
+
+    reference: Ints
+    own: Ints
+    similar: Ints
+    borrowers: Ints
+    weights: Floats
+
+    def packed(self) -> tuple[Ints, "_Needed"]:
+        """A list of the items to score, and the same needs as columns of that list."""
+        wanted = np.concatenate([self.reference, self.own, self.similar.ravel()])
+        items, columns = np.unique(wanted[wanted >= 0], return_inverse=True)
+        wanted[wanted >= 0] = columns
+        reference, own, similar = np.split(wanted, np.cumsum([len(self.reference), len(self.own)]))
+        return items, self._replace(reference=reference, own=own, similar=similar.reshape(self.similar.shape))
 
 
-def _spread_over(offer: Offer, view: View, indices: Ints, scores: Floats, reference: Ints) -> Logits:
-    scores = finite_scores(np.asarray(scores, float))
-    by_index = np.zeros(len(view.known_rows) + 1)
-    by_index[indices] = scores - scores[np.searchsorted(indices, reference)].mean()
-    own, lenders = by_index[offer.take(view.model_index)], offer.take(view.neighbour_rows)
-    borrowed, places = np.zeros(len(own)), np.flatnonzero(lenders >= 0)
-    similar = view.model_index[view.neighbours.similar[lenders[places]]]
-    borrowed[places] = (by_index[similar] * view.neighbours.weights[lenders[places]]).sum(axis=1)
-    return Logits(own, borrowed)
+def _needed(view: View, offer: Offer) -> _Needed:
+    borrowers, similar, weights = view.neighbours.items, view.similar_indices, view.neighbours.weights
+    if offer.rows is not None and len(borrowers):
+        lenders = offer.take(view.neighbour_rows)
+        borrowers = np.flatnonzero(lenders >= 0)
+        similar, weights = similar[lenders[borrowers]], weights[lenders[borrowers]]
+    return _Needed(view.reference_items, offer.take(view.model_index), similar, borrowers, weights)
 
 
 def repeats_of(user: User, offer: Offer, now: float) -> tuple[Ints, Floats]:
     """The places of the items that the user took before, and their REPEAT_TERMS."""
     places = offer.places(user.consumed)
-    times, counts = np.reshape(list(user.consumed.values()), (-1, 2)).T
+    times, counts = np.fromiter(chain.from_iterable(user.consumed.values()), float).reshape(-1, 2).T
     is_taken = (places >= 0) & (counts > 0)
     return places[is_taken], repeat_terms(now - times[is_taken], counts[is_taken])
 
@@ -84,11 +90,11 @@ def relevance_of(
     if offer.given_scores is not None:
         return finite_scores(offer.given_scores)
     prior, weights = view.prior(setting)
-    scores = offer.take(prior).copy()
-    if logits is not None:
-        scores += weights[0] * logits.own
-        scores += weights[1] * borrow * logits.borrowed
-    if (repeat_weights := weights[len(MODEL_TERMS) :]).any():
+    if logits is None:
+        scores = offer.take(prior).copy()
+    else:
+        scores = with_logits(offer.take(prior), *logits, weights[0], weights[1] * borrow)
+    if user.consumed and any(repeat_weights := weights[len(MODEL_TERMS) :]):
         places, terms = repeats_of(user, offer, now)
         scores[places] += terms @ repeat_weights
     return scores

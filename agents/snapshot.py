@@ -1,5 +1,7 @@
 """What every partition shares: the catalogue, the policies, the model, the fronts and the sums."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from slatepace.agents.arms import arm_of
@@ -10,12 +12,14 @@ from slatepace.agents.preference import Observation
 from slatepace.agents.rulebook import Rulebook, covered_by
 from slatepace.agents.sums import Sums
 from slatepace.agents.view import View
+from slatepace.engine.arrays import Floats
 from slatepace.engine.fronts.selection import Menu
 from slatepace.engine.models.scorer import Model
 from slatepace.engine.preference.objectives import OBJECTIVES
 from slatepace.engine.preference.signals import depth_of
 from slatepace.schemas.fields import POSITIVE_TYPES
 from slatepace.schemas.inputs import Event, Item
+from slatepace.schemas.learning import Guardrail
 from slatepace.schemas.outputs import Front, front_key
 from slatepace.schemas.policy import DEFAULT_SURFACE, Policy
 
@@ -35,6 +39,7 @@ class Variant:
         self.objectives = np.array([OBJECTIVES.index(name) for name in policy.objectives])
         self.rulebook = Rulebook(policy)
         self.menus: dict[tuple[str, bool], tuple[Front, list[int], Menu]] = {}
+        self.tripped: tuple[Floats, list[Guardrail]] | None = None
         self.paces_traffic = any(quota.scope == "traffic" for quota in policy.quota)
 
 
@@ -88,12 +93,12 @@ class Snapshot:
     def put_front(self, front: Front) -> None:
         self.fronts[front.key] = front
 
-    def put_sums(self, key: str, value: bytes) -> None:
-        self.sums.pending[key] = value
+    def put_sums(self, sums: Mapping[str, bytes]) -> None:
+        self.sums.pending.update(sums)
 
     @property
     def changed(self) -> bool:
-        return bool(self.sums.pending) or self.catalogue.is_edited
+        return self.sums.has_news or self.catalogue.is_edited
 
     def refresh(self) -> None:
         """Rules see an edited item at once, but objectives see it, and the sums, only from here on."""

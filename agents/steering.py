@@ -32,9 +32,8 @@ def taste_for(task: Task, snapshot: Snapshot) -> Taste:
     if settings.learn_from_outcomes and not task.is_stale:
         weights, lean = taste.leaned(weights, variant, task.user, task.request, task.now)
     rails = taste.tripped_guardrails(snapshot, variant, task.now)
-    return Taste(
-        smoothed(taste.guarded(weights, variant, rails), settings.step), [rail.name for rail in rails], lean
-    )
+    weights = taste.guarded(weights, variant, rails) if rails else weights
+    return Taste(smoothed(weights, settings.step), [rail.name for rail in rails], lean)
 
 
 def front_for(task: Task, snapshot: Snapshot) -> Front | None:

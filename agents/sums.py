@@ -1,6 +1,8 @@
 """Adds up the parts of the aggregates that the partitions publish."""
 
+from array import array
 from collections import defaultdict
+from itertools import islice
 
 import numpy as np
 
@@ -26,6 +28,24 @@ def served_key(partition: int) -> str:
     return f"{partition}|"
 
 
+class _Arrivals:
+    """Records that have been read and not yet taken in, flattened. An item may come more than once."""
+
+    def __init__(self) -> None:
+        self.item_ids: list[str] = []
+        # Anchor, first and last time, and counts.
+        self.records = array("d")
+        # The record's number and the group; then half-life, anchor and the three sums.
+        self.cells = array("d")
+
+    def add(self, item_id: str, record: ItemSums, groups: dict[str, int]) -> None:
+        for (group, half_life), cell in record.cells.items():
+            owner = len(self.item_ids), groups.setdefault(group, len(groups))
+            self.cells.extend((*owner, half_life, cell.anchor, cell.weight, cell.amount, cell.impressions))
+        self.records.extend((record.anchor, record.first_at, record.last_at, *record.counts))
+        self.item_ids.append(item_id)
+
+
 class _Part:
     """One partition's counts by catalogue row, and its cells in a table that is appended to."""
 
@@ -40,19 +60,17 @@ class _Part:
         self.counts, self.revisions = with_room(self.counts, rows, 0), with_room(self.revisions, rows, 0)
         self.anchors = with_room(self.anchors, rows, NEVER)
 
-    def put(self, rows: Ints, records: list[ItemSums], groups: dict[str, int]) -> None:
-        self.counts[rows] = [record.counts for record in records]
-        self.anchors[rows] = [record.anchor for record in records]
-        self.revisions[rows] += 1
-        keys, cells = [], []
-        for row, revision, record in zip(rows.tolist(), self.revisions[rows].tolist(), records, strict=True):
-            for (group, half_life), cell in record.cells.items():
-                keys.append((row, groups.setdefault(group, len(groups)), revision))
-                cells.append((half_life, cell.anchor, cell.weight, cell.amount, cell.impressions))
+    def put(self, rows: Ints, records: Floats, cells: Floats) -> None:
+        """Tables laid out as in `_Arrivals`. An item's last record counts."""
+        latest = len(rows) - 1 - np.unique(rows[::-1], return_index=True)[1]
+        self.anchors[rows[latest]], self.counts[rows[latest]] = records[latest, 0], records[latest, 3:]
+        self.revisions[rows[latest]] += 1
+        cells = cells[np.isin(cells[:, 0].astype(int), latest)]
+        owners = rows[cells[:, 0].astype(int)]
+        new_keys = np.column_stack([owners, cells[:, 1], self.revisions[owners]]).astype(np.int32)
         is_current = self.cell_keys[:, 2] == self.revisions[self.cell_keys[:, 0]]
-        new_keys = np.array(keys, np.int32).reshape(-1, 3)
         self.cell_keys = np.concatenate([self.cell_keys.compress(is_current, axis=0), new_keys])
-        self.cells = np.concatenate([self.cells.compress(is_current, axis=0), np.reshape(cells, (-1, 5))])
+        self.cells = np.concatenate([self.cells.compress(is_current, axis=0), cells[:, 2:]])
 
 
 class Sums:
@@ -61,6 +79,8 @@ class Sums:
     def __init__(self, catalogue: Catalogue) -> None:
         self.clock = NEVER
         self.pending: dict[str, bytes] = {}
+        self._arrivals: dict[int, _Arrivals] = defaultdict(_Arrivals)
+        self._newly_served: dict[int, Served] = {}
         self._catalogue = catalogue
         self._parts: dict[int, _Part] = defaultdict(_Part)
         # By partition and variant: rows of a day, its number of slates and its sums.
@@ -70,31 +90,43 @@ class Sums:
         self._daily_means: dict[tuple[str, int], Floats] = {}
         self._faded_cells: tuple[Ints, Floats] | None = None
 
+    @property
+    def has_news(self) -> bool:
+        return bool(self.pending or self._arrivals or self._newly_served)
+
+    def read_ahead(self, count: int) -> None:
+        """Does part of the next `refresh`, and changes nothing that readers see."""
+        for key in list(islice(self.pending, count)):
+            (partition, _, item_id), value = key.partition("|"), self.pending.pop(key)
+            if item_id:
+                self._arrivals[int(partition)].add(item_id, decode(ItemSums, value), self._groups)
+            else:
+                self._newly_served[int(partition)] = decode(Served, value)
+
     def refresh(self) -> bool:
         """Takes in what is pending, and says whether any item's sums changed."""
-        arrived: dict[int, dict[int, ItemSums]] = defaultdict(dict)
-        pending, self.pending, self._faded_cells = self.pending, {}, None
+        self.read_ahead(len(self.pending))
         self._daily_means.clear()
-        for key, value in pending.items():
-            partition, _, item_id = key.partition("|")
-            if item_id:
-                arrived[int(partition)][self._catalogue.intern(item_id)] = decode(ItemSums, value)
-            else:
-                self._served[int(partition)] = {
-                    variant: np.column_stack([list(days), list(days.values())])
-                    for variant, days in decode(Served, value).days.items()
-                }
-        for number, records in arrived.items():
-            rows = np.fromiter(records, np.int64)
-            self._parts[number].make_room(self._catalogue.rows)
-            self._parts[number].put(rows, list(records.values()), self._groups)
-            self._catalogue.note_first_events(
-                rows, np.array([record.first_at for record in records.values()])
-            )
-            self.clock = max(self.clock, *(record.last_at for record in records.values()))
+        while self._newly_served:
+            number, served = self._newly_served.popitem()
+            self._served[number] = {
+                variant: np.column_stack([list(days), list(days.values())])
+                for variant, days in served.days.items()
+            }
+        arrived, self._arrivals = self._arrivals, defaultdict(_Arrivals)
         if arrived:
-            self._add_up(np.fromiter({row for records in arrived.values() for row in records}, np.int64))
+            self._faded_cells = None
+            self._add_up(np.unique(np.concatenate([self._take_in(*each) for each in arrived.items()])))
         return bool(arrived)
+
+    def _take_in(self, partition: int, arrivals: _Arrivals) -> Ints:
+        rows = self._catalogue.intern_each(arrivals.item_ids)
+        records = np.reshape(arrivals.records, (len(rows), -1))
+        self._parts[partition].make_room(self._catalogue.rows)
+        self._parts[partition].put(rows, records, np.reshape(arrivals.cells, (-1, 7)))
+        self._catalogue.note_first_events(rows, records[:, 1])
+        self.clock = max(self.clock, float(records[:, 2].max()))
+        return rows
 
     def _add_up(self, rows: Ints) -> None:
         parts = [self._parts[number] for number in sorted(self._parts)]

@@ -1,8 +1,9 @@
 """One partition's records, and the order in which their changes must be stored."""
 
-from collections.abc import Iterable
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Protocol, cast
 
+from slatepace.agents.recent import Recent
 from slatepace.agents.records import (
     GUESTS_PREFIX,
     ITEM_PREFIX,
@@ -18,6 +19,8 @@ from slatepace.agents.records import (
     user_key,
 )
 from slatepace.agents.sums import item_sums_key, served_key
+
+NOBODY = User()
 
 
 class Store(Protocol):
@@ -38,10 +41,11 @@ class Checkpoint(NamedTuple):
 
 
 class Tables:
-    """Holds the records in use since the last checkpoint, and no others."""
+    """Holds the records in use since the last checkpoint, and up to `kept_bytes` of those before."""
 
-    def __init__(self, number: int, store: Store) -> None:
-        self._number, self.store = number, store
+    def __init__(self, number: int, store: Store, kept_bytes: int = 0) -> None:
+        self._number, self.store, self._recent = number, store, Recent(kept_bytes)
+        self._loaded_sizes: dict[str, int] = {}
         self.ledger = self._load(Ledger, LEDGER_KEY)
         self.has_served = False
         self._users: dict[str, User] = {}
@@ -54,8 +58,11 @@ class Tables:
         return len(self._users) + len(self._guests) + len(self._items)
 
     def _load(self, kind: type[R], key: str) -> R:
-        stored = self.store.get(key)
-        return kind() if stored is None else decode(kind, stored)
+        record, size = self._recent.take(key)
+        if record is None and (stored := self.store.get(key)) is not None:
+            record, size = decode(kind, stored), len(stored)
+        self._loaded_sizes[key] = size
+        return kind() if record is None else cast(R, record)
 
     def user(self, user_id: str) -> User:
         if user_id not in self._users:
@@ -79,9 +86,10 @@ class Tables:
         return self._items[item_id]
 
     def take_sums(self) -> dict[str, bytes]:
-        sums = {
-            item_sums_key(self._number, item): encode(self._items[item]) for item in sorted(self._unpublished)
-        }
+        return self._sums(lambda item: encode(self._items[item]))
+
+    def _sums(self, encoded: Callable[[str], bytes]) -> dict[str, bytes]:
+        sums = {item_sums_key(self._number, item): encoded(item) for item in sorted(self._unpublished)}
         if self.has_served:
             sums[served_key(self._number)] = encode(self.ledger.served)
         self._unpublished, self.has_served = set(), False
@@ -92,18 +100,22 @@ class Tables:
             record.offset = max(record.offset, offset)
             return encode(record)
 
-        aggregates: dict[str, bytes | None] = {
-            ITEM_PREFIX + item: stamped(sums) for item, sums in self._items.items()
-        }
+        def saved(key: str, record: Record) -> bytes:
+            self._recent.put(key, record, len(stored := stamped(record)))
+            return stored
+
+        items = {(key := ITEM_PREFIX + item): saved(key, sums) for item, sums in self._items.items()}
         people: dict[str, bytes | None] = {
-            GUESTS_PREFIX + item: stamped(each) for item, each in self._guests.items()
+            (key := GUESTS_PREFIX + item): saved(key, each) for item, each in self._guests.items()
         }
-        for user_id in self._changed_users:
-            user = self._users[user_id]
-            people[user_key(user_id)] = None if user == User() else stamped(user)
-        ledger: dict[str, bytes | None] = (
-            {LEDGER_KEY: stamped(self.ledger)} if offset > self.ledger.offset else {}
-        )
-        sums = self.take_sums()
+        for user_id, user in self._users.items():
+            key = user_key(user_id)
+            if user_id in self._changed_users:
+                people[key] = None if user == NOBODY else saved(key, user)
+            elif size := self._loaded_sizes[key]:
+                self._recent.put(key, user, size)
+        ledger = {LEDGER_KEY: stamped(self.ledger)} if offset > self.ledger.offset else {}
+        sums = self._sums(lambda item: items[ITEM_PREFIX + item])
         self._users, self._guests, self._items, self._changed_users = {}, {}, {}, set()
-        return Checkpoint(sums, [aggregates, people, ledger])
+        self._loaded_sizes = {}
+        return Checkpoint(sums, [{**items}, people, {**ledger}])

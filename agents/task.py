@@ -20,7 +20,6 @@ from slatepace.engine.decoding.pool import BARRED, OPEN, Features, Pool
 from slatepace.engine.decoding.prepare import prepare
 from slatepace.engine.decoding.rules import Columns
 from slatepace.engine.decoding.shortlist import DEPTH, shortlist
-from slatepace.engine.models.scorer import Retriever
 from slatepace.engine.relevance import SETTINGS, Setting
 from slatepace.schemas.inputs import Request
 
@@ -52,7 +51,7 @@ class Task:
     def of(cls, request: Request, user: User, snapshot: Snapshot, variant: Variant, is_stale: bool) -> "Task":
         view, catalogue = snapshot.view, snapshot.catalogue
         now = max(view.clock, 0) if request.timestamp is None else request.timestamp
-        offer = Offer.whole(catalogue)
+        offer = Offer(catalogue)
         history: Ints = np.zeros(0, np.int64)
         if request.candidates is not None:
             offer = Offer.listed(catalogue, request.candidates, view.model is not None)
@@ -106,11 +105,7 @@ class Task:
         columns, depth = self.rules.columns, max(DEPTH, self.request.k)
         popular = self.view.prior("catalogue-newcomer")[0], self.states, self.view.features.precedence
         rows = np.union1d(self.view.known_rows[retrieved], shortlist(*popular, columns.kinds, depth))
-        ids = self.view.catalogue.ids
-        self.offer, self.states = (
-            Offer.part(self.view.catalogue, [ids[row] for row in rows.tolist()]),
-            self.states[rows],
-        )
+        self.offer, self.states = Offer.part(self.view.catalogue, rows), self.states[rows]
 
     def pool(self, also: Ints | None = None) -> Pool:
         columns, limits = self.columns, self.variant.rulebook.limits(self.rules, self.k)
@@ -139,7 +134,7 @@ def score_together(tasks: Sequence[Task]) -> SharedSession | None:
         )
         for row, task in enumerate(personal):
             task.session_row = row
-            if isinstance(session, Retriever) and task.offer.rows is None:
+            if task.offer.rows is None and hasattr(session, "retrieve"):
                 task.narrow(session.retrieve(row, RETRIEVED))
         offers = [task.offer for task in personal]
         for task, logits in zip(personal, logits_of(personal[0].view, session, offers), strict=True):

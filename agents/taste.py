@@ -1,6 +1,7 @@
 """Reads a user's record as the preference to serve."""
 
 from collections import Counter
+from itertools import chain
 
 import numpy as np
 
@@ -25,14 +26,13 @@ NO_LEAN = ""
 def tally_of(user: User, catalogue: Catalogue, now: float, returning: Signal | None = None) -> Tally:
     traces = user.reactions + user.impressions
     times, items, *sums, half_lives = zip(*traces, strict=True) if traces else [()] * 6
-    faded = (
-        np.array(sums, float).T * fade(np.maximum(now - np.array(times), 0), np.array(half_lives))[:, None]
-    )
+    columns = np.fromiter(chain(times, half_lives, *sums), float, 5 * len(traces)).reshape(5, -1)
+    faded = columns[2:] * fade(np.maximum(now - columns[0], 0), columns[1])
     if returning is not None:
         reactions = slice(len(user.reactions))
-        credit = return_weights(np.array(times[reactions]), now, returning) * (faded[reactions, 0] > 0)
-        faded[reactions, 0] += credit
-        faded[reactions, 1] += np.abs(credit)
+        credit = return_weights(columns[0, reactions], now, returning) * (faded[0, reactions] > 0)
+        faded[0, reactions] += credit
+        faded[1, reactions] += np.abs(credit)
     return Tally.of(catalogue.indices(items), faded)
 
 
@@ -42,13 +42,17 @@ def _distinctive(lifts: Floats, snapshot: Snapshot, variant: Variant) -> Floats:
 
 
 def group_preference(snapshot: Snapshot, variant: Variant, group: str) -> Floats:
-    even, (lifts, amount) = (
-        np.full(len(variant.objectives), 1 / len(variant.objectives)),
-        snapshot.view.evidence(group),
-    )
-    return blended(
-        even, _distinctive(lifts, snapshot, variant), amount, variant.policy.preferences.prior_evidence
-    )
+    known, key = snapshot.view.group_preferences, (variant.digest, group)
+    if key not in known:
+        even, settings = (
+            np.full(len(variant.objectives), 1 / len(variant.objectives)),
+            variant.policy.preferences,
+        )
+        lifts, amount = snapshot.view.evidence(group)
+        known[key] = blended(
+            even, _distinctive(lifts, snapshot, variant), amount, settings.prior_evidence, 1.0
+        )
+    return known[key]
 
 
 def learned_preference(snapshot: Snapshot, variant: Variant, user: User, group: str, now: float) -> Floats:
@@ -86,12 +90,15 @@ def leaned(weights: Floats, variant: Variant, user: User, request: Request, now:
 
 def tripped_guardrails(snapshot: Snapshot, variant: Variant, now: float) -> list[Guardrail]:
     days = snapshot.sums.daily_means(variant.name, int(now // DAY))
-    return [
-        rail
-        for rail in variant.policy.guardrail
-        if rail.objective in variant.policy.objectives
-        and has_fallen(days[:, MEASURES.index(rail.metric)].tolist(), rail.drop, rail.days)
-    ]
+    if variant.tripped is None or variant.tripped[0] is not days:
+        rails = [
+            rail
+            for rail in variant.policy.guardrail
+            if rail.objective in variant.policy.objectives
+            and has_fallen(days[:, MEASURES.index(rail.metric)].tolist(), rail.drop, rail.days)
+        ]
+        variant.tripped = days, rails
+    return variant.tripped[1]
 
 
 def guarded(weights: Floats, variant: Variant, rails: list[Guardrail]) -> Floats:

@@ -17,6 +17,8 @@ from slatepace.engine.relevance import ITEM_TERMS, Setting, item_terms, weights_
 from slatepace.engine.similar import Neighbours
 
 MOST_CATEGORIES = 12
+# Logits have no zero of their own, so they are measured from the mean of these many fixed items.
+REFERENCE_ITEMS = 64
 
 
 class View:
@@ -30,10 +32,14 @@ class View:
             neighbours,
         )
         self.counts, self.clock, self._sums = sums.counts(), sums.clock, sums
-        self.members = catalogue.members()
         self.model_index = np.full(catalogue.rows, -1)
         self.model_index[known_rows] = np.arange(len(known_rows))
         self.neighbour_rows = neighbour_rows(neighbours, catalogue.rows)
+        self.similar_indices = self.model_index[neighbours.similar]
+        self.reference_items = np.linspace(
+            0, len(known_rows) - 1, min(len(known_rows), REFERENCE_ITEMS), dtype=int
+        )
+        self.group_preferences: dict[tuple[str, str], Floats] = {}
         self._evidence: dict[str | None, Evidence] = {}
         self._priors: dict[Setting, tuple[Floats, Floats]] = {}
 

@@ -68,7 +68,7 @@ def case_of(task: Task, question: Question, promoted: Mask, with_baselines: bool
     also = np.concatenate(list(baselines.values())) if baselines else None
     limits = limits_of([Bound(promoted, at_least=0)], task.k)
     pool = prepare(task.scores, task.states, task.features, columns, limits, task.k, also)
-    ids = [task.offer.ids[place] for place in pool.items.tolist()]
+    ids = task.offer.ids_at(pool.items)
     ready = {name: (places[:, None] == pool.items).argmax(axis=1) for name, places in baselines.items()}
     return Case(
         pool, ids, outcome_table(question, ids), pool.relevance + pool.bias, promoted[pool.items], ready

@@ -125,7 +125,7 @@ def _served(work: Work, main: Task, question: Question) -> Served:
         return Served(nothing, {}, {quota.name: quota.bounds(task.request.k)[0] <= 0 for quota in quotas}, {})
     places, k = work.pool.items[work.decoded.rows], task.k
     ids, rows, order = (
-        [task.offer.ids[place] for place in places.tolist()],
+        task.offer.ids_at(places),
         task.offer.rows_at(places),
         np.arange(k),
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from slatepace.agents.router import MODELS, check
+from slatepace.agents.router import READERS, check
 from slatepace.files.log import Log
 from slatepace.schemas.export import TOPIC_MODELS
 from slatepace.schemas.inputs import Item
@@ -21,7 +21,7 @@ def messages_of(
         payload, appended = record.value or b"", record.timestamp / 1000
         try:
             if until is None or appended < until:
-                is_input = topic in MODELS
+                is_input = topic in READERS
                 yield (
                     check(topic, payload, appended)
                     if is_input

@@ -22,6 +22,7 @@ ITEMS, USERS, HISTORY = 10_000, 2_000, 60_000
 EVENTS_PER_SECOND = 500
 FRONT_PERIOD = "10s"
 REQUIRED_MS = 200
+BURST_SECONDS = 10
 ids = itertools.count()
 
 
@@ -56,7 +57,7 @@ async def flow_of_events(bus, producer):
 
 async def latencies(bus, rest, due_after):
     """Seconds for each request, where `rest` is the end of its JSON and `due_after` its time to be sent."""
-    consumer = AIOKafkaConsumer(bootstrap_servers=bus.settings.broker, fetch_max_wait_ms=10)
+    consumer = AIOKafkaConsumer(bootstrap_servers=bus.settings.broker)
     async with consumer, workload.open_producer(bus.settings.broker) as producer:
         partitions = [TopicPartition(bus.settings.topic("recommendations"), number) for number in range(8)]
         consumer.assign(partitions)
@@ -77,9 +78,10 @@ async def latencies(bus, rest, due_after):
         taken = []
         async with asyncio.timeout(120):
             while len(taken) < len(due):
-                answer = json.loads((await consumer.getone()).value)
-                assert len(answer["items"]) == 10 and not answer["degraded"]
-                taken.append(time.perf_counter() - due[answer["request_id"]])
+                for record in itertools.chain(*(await consumer.getmany(timeout_ms=1000)).values()):
+                    answer = json.loads(record.value)
+                    assert len(answer["items"]) == 10 and not answer["degraded"]
+                    taken.append(time.perf_counter() - due[answer["request_id"]])
         await asking
         flow.cancel()
     return np.array(taken)
@@ -89,7 +91,7 @@ def measure(bus, worker, work, rest, seconds):
     def capacity(burst):
         return burst / asyncio.run(latencies(bus, rest, [0] * burst)).max()
 
-    most = capacity(int(capacity(16) * 5) + 16)
+    most = capacity(int(capacity(int(capacity(16)) + 16) * BURST_SECONDS))
     for name, rate in (("half", most / 2), ("a quarter", most / 4)):
         rng = random.Random(0)
         due_after = list(itertools.accumulate(rng.expovariate(rate) for _ in range(int(seconds * rate))))

@@ -55,7 +55,7 @@ def apply_events(users, events):
             sums, stages = partition.checkpoint()
             for key, value in (pair for stage in stages for pair in stage.items()):
                 store.rocks[key.encode()] = value
-            snapshot.sums.pending.update(sums)
+            snapshot.put_sums(sums)
             snapshot.refresh()
             marks.append((time.process_time(), resident_megabytes()))
         store.rocks.close()

@@ -13,7 +13,7 @@ from slatepace.backtest.training import as_indices, histories_of
 from slatepace.backtest.tuning import OURS
 from slatepace.files.log import Log
 from slatepace.files.models import load_model
-from slatepace.schemas.candidates import Candidate
+from slatepace.schemas.candidates import CandidateList
 
 SUPPLIED = 300
 
@@ -29,11 +29,9 @@ def with_supplied_scores(log, study, model):
         )
         scores = model.scorer.start([past], 0).score(None)[0]
         scores[past] = -np.inf
-        best = [
-            Candidate(item_id=model.scorer.items[n], score=float(scores[n]))
-            for n in np.argsort(-scores)[:SUPPLIED]
-        ]
-        requests.append(question.request.model_copy(update={"candidates": best}))
+        best = np.argsort(-scores)[:SUPPLIED]
+        listed = CandidateList([model.scorer.items[n] for n in best], scores[best].tolist())
+        requests.append(question.request.model_copy(update={"candidates": listed}))
     return Log.of([*log.events(), *requests], log.item_versions)
 
 

@@ -5,7 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from slatepace.engine.arrays import Floats, Mask
+from slatepace.engine.arrays import Floats, Ints, Mask
+from slatepace.engine.compiled import compiled
 from slatepace.engine.preference import statistics as counted
 from slatepace.engine.preference.decay import fade
 from slatepace.schemas.fields import DAY, HOUR
@@ -37,7 +38,36 @@ def item_terms(counts: Floats, ages: Floats, is_new: Mask) -> Floats:
 
 
 def repeat_terms(ages: Floats, times_taken: Floats) -> Floats:
-    return np.column_stack([np.ones(len(ages)), np.log(times_taken), fade(np.maximum(ages, 0), 30 * DAY)])
+    return np.array([np.ones(len(ages)), np.log(times_taken), fade(np.maximum(ages, 0), 30 * DAY)]).T
+
+
+@compiled
+def centred_logits(
+    logits: Floats, reference: Ints, own: Ints, similar: Ints, borrowers: Ints, weights: Floats
+) -> tuple[Floats, Floats]:
+    """MODEL_TERMS for each candidate: `logits[own]`, and for each borrower the weighted `logits[similar]`.
+
+    Both are measured from the mean of `logits[reference]`, and an index of −1 gives 0.
+    """
+    zero, centred, borrowed = 0.0, np.empty(len(own)), np.zeros(len(own))
+    for index in reference:
+        zero += logits[index] / len(reference)
+    for place, index in enumerate(own):
+        centred[place] = logits[index] - zero if index >= 0 else 0.0
+    for row, place in enumerate(borrowers):
+        for column, index in enumerate(similar[row]):
+            borrowed[place] += weights[row, column] * (logits[index] - zero) if index >= 0 else 0.0
+    return centred, borrowed
+
+
+@compiled
+def with_logits(
+    prior: Floats, own: Floats, borrowed: Floats, weight: float, borrowed_weight: float
+) -> Floats:
+    scores = np.empty(len(prior))
+    for place in range(len(scores)):
+        scores[place] = prior[place] + weight * own[place] + borrowed_weight * borrowed[place]
+    return scores
 
 
 def default_weights(setting: Setting) -> Floats:

@@ -54,7 +54,7 @@ class Spool:
         new, put, every_field = object.__new__, object.__setattr__, set(Event.model_fields)
         for kind, body in self._sorted("kind", kinds):
             if kind == REQUEST:
-                yield Request.model_validate_json(body)
+                yield Request.from_json(body)
                 continue
             # It was validated on the way in. This is `model_construct`, several times faster.
             event = new(Event)

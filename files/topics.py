@@ -36,9 +36,10 @@ class TopicWriter:
             elif not partial.stat().st_size:
                 partial.unlink()
 
-    def write(self, topic: str, message: BaseModel) -> None:
+    def write(self, topic: str, message: BaseModel | bytes) -> None:
         stream = self._streams.get(topic) or self._open(topic)
-        stream.write(message.__pydantic_serializer__.to_json(message) + b"\n")
+        line = message if isinstance(message, bytes) else message.__pydantic_serializer__.to_json(message)
+        stream.write(line + b"\n")
 
     def _open(self, topic: str) -> IO[bytes]:
         self._streams[topic] = (self.folder / f"{topic}.jsonl.partial").open("wb")

@@ -1,10 +1,11 @@
 """The messages that a team sends."""
 
+from contextlib import suppress
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from slatepace.schemas.candidates import Candidates
+from slatepace.schemas.candidates import Candidates, candidate_splitter
 from slatepace.schemas.fields import (
     MAX_CANDIDATES,
     MAX_K,
@@ -70,6 +71,7 @@ class Item(BaseModel):
     updated_at: Time | None = None
 
 
+LONG_REQUEST_BYTES = 4000
 Ids = Annotated[list[Id], Field(max_length=MAX_CANDIDATES)]
 
 
@@ -91,6 +93,18 @@ class Request(BaseModel):
     group: OptionalId = None
     surface: OptionalId = None
 
+    @classmethod
+    def from_json(cls, payload: bytes) -> Self:
+        """As `model_validate_json`, and several times quicker on a long list of candidates."""
+        if len(payload) > LONG_REQUEST_BYTES:
+            # pydantic reads what is left out here, such as a bare NaN, and words every refusal.
+            with suppress(ValueError):
+                rest, candidates = _split_off_candidates(payload)
+                request = cls.model_validate_json(rest)
+                request.candidates = candidates
+                return request
+        return cls.model_validate_json(payload)
+
     @model_validator(mode="before")
     @classmethod
     def _lend_user_to_events(cls, given: Any) -> Any:
@@ -104,6 +118,9 @@ class Request(BaseModel):
         if any(event.user_id != self.user_id for event in self.events):
             raise ValueError("events: each must have the request's user_id")
         return self
+
+
+_split_off_candidates = candidate_splitter(Request.model_fields)
 
 
 class Forget(BaseModel):

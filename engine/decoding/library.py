@@ -39,7 +39,7 @@ def pool_from_arrays(
     categories: Sequence[Sequence[int]] | None = None,
     keep_all: bool = False,
 ) -> Pool:
-    values = finite_scores(np.array(scores, float))
+    values = np.array(scores, float)
     if values.ndim != 1 or not 1 <= k <= len(values):
         raise ValueError(f"a pool needs a list of at least k scores, and k of at least 1 (got k = {k})")
     size, features = len(values), Features.plain(len(values))
@@ -50,7 +50,8 @@ def pool_from_arrays(
     if features.traits.ndim != 2 or not np.isfinite(features.traits).all() or {*map(len, features)} != {size}:
         raise ValueError(f"traits and categories need a row of finite values for each of {size} candidates")
     columns, everything = columns_of(rules, size), np.arange(size) if keep_all else None
-    return prepare(values, np.zeros(size, np.int8), features, columns, limits_of(rules, k), k, everything)
+    states = np.zeros(size, np.int8)
+    return prepare(finite_scores(values), states, features, columns, limits_of(rules, k), k, everything)
 
 
 def decode_slate(

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from slatepace.engine.arrays import Floats, Ints
+from slatepace.engine.arrays import Floats, Ints, padded
 from slatepace.engine.compiled import compiled
 from slatepace.engine.decoding.paced import PacedDecoder
 from slatepace.engine.decoding.paper import PaperDecoder
@@ -67,9 +67,9 @@ def decode(
     pools: Sequence[Pool], prices: Floats, factory: DecoderFactory, feedback: Feedback | None = None
 ) -> list[Decoded]:
     lengths, rule_counts = [len(pool.plan) for pool in pools], [len(pool.limits) for pool in pools]
-    relevance = start = _padded([pool.relevance for pool in pools], 0.0)
+    relevance = start = padded([pool.relevance for pool in pools], 0.0)
     if feedback:
-        items = _padded(feedback.model_items, -1)
+        items = padded(feedback.model_items, -1)
         strengths = np.divide(feedback.strengths, [pool.unit for pool in pools])
         before = feedback.session.score(items)
     shape, decoder, rows = (len(pools), max(lengths)), factory(pools, prices), np.arange(len(pools))
@@ -85,10 +85,3 @@ def decode(
         Decoded(slates[row, :k], relevances[row, :k], multipliers[row, :k, :rules], forced[row, :k])
         for row, (k, rules) in enumerate(zip(lengths, rule_counts, strict=True))
     ]
-
-
-def _padded(rows: Sequence[np.ndarray], blank: float) -> np.ndarray:
-    table = np.full((len(rows), max(map(len, rows))), blank)
-    for padded, row in zip(table, rows, strict=True):
-        padded[: len(row)] = row
-    return table

@@ -14,11 +14,19 @@ from slatepace.engine.decoding.shortlist import shortlist
 LARGEST_SCORE = 1e150
 
 
+@compiled
+def _are_finite(scores: Floats) -> bool:
+    count = 0
+    for index in range(len(scores)):
+        count += abs(scores[index]) < LARGEST_SCORE
+    return count == len(scores)
+
+
 def finite_scores(scores: Floats) -> Floats:
     """Puts NaN and −∞ just below every other score, and +∞ just above."""
-    is_finite = np.abs(scores) < LARGEST_SCORE
-    if is_finite.all():
+    if _are_finite(scores):
         return scores
+    is_finite = np.abs(scores) < LARGEST_SCORE
     low, high = (scores[is_finite].min(), scores[is_finite].max()) if is_finite.any() else (0.0, 0.0)
     margin = (high - low) or abs(high) or 1.0
     return np.where(is_finite, scores, np.where(scores > 0, high + margin, low - margin))

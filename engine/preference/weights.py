@@ -3,16 +3,27 @@
 import numpy as np
 
 from slatepace.engine.arrays import Floats
+from slatepace.engine.compiled import compiled
 
 # A lift of half a deviation makes an objective weigh e times as much.
 SHARPNESS = 2.0
 
 
-def blended(prior: Floats, lifts: Floats, amount: float, prior_amount: float, bound: float = 1.0) -> Floats:
+@compiled
+def blended(prior: Floats, lifts: Floats, amount: float, prior_amount: float, bound: float) -> Floats:
     """Moves from the prior toward what the lifts say, by the evidence's share and no further than `bound`."""
-    own = np.exp(SHARPNESS * (lifts - lifts.max()))
-    move = (own / own.sum() - prior) * amount / (amount + prior_amount)
-    return prior + move * min(1.0, bound / max(np.abs(move).max(), 1e-12))
+    own, highest, total, largest_gap = np.empty(len(prior)), -np.inf, 0.0, 0.0
+    for lift in lifts:
+        highest = max(highest, lift)
+    for index, lift in enumerate(lifts):
+        own[index] = np.exp(SHARPNESS * (lift - highest))
+        total += own[index]
+    for index, weight in enumerate(prior):
+        largest_gap = max(largest_gap, abs(own[index] / total - weight))
+    share = min(amount / (amount + prior_amount), bound / max(largest_gap, 1e-12))
+    for index, weight in enumerate(prior):
+        own[index] = weight + (own[index] / total - weight) * share
+    return own
 
 
 def with_stated(learned: Floats, stated: Floats) -> Floats:
@@ -30,5 +41,5 @@ def shifted(weights: Floats, shifts: Floats) -> Floats:
 
 def smoothed(weights: Floats, step: float) -> Floats:
     """Rounds to whole steps, so that a change too small to mean anything changes nothing."""
-    steps = np.round(weights / step + 1e-9) if step else weights
+    steps = np.rint(weights / step + 1e-9) if step else weights
     return steps / steps.sum()

@@ -46,7 +46,7 @@ class App(faust.App):
         # Faust goes on reading a changelog after recovery if its buffer holds a single message.
         self.records = self.Table("state", changelog_topic=changelog, recovery_buffer_size=2)
         # Of what arrives together, a request goes after the items, policy and events.
-        self.consumer.rank = {settings.topic(name): rank for rank, name in enumerate((*INPUTS, "inbox"))}
+        self.consumer.inputs = self.inputs.topics
 
     @property
     def store(self) -> Store:

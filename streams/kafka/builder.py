@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 from asyncio.subprocess import PIPE, Process
+from contextlib import suppress
 
 from slatepace.agents.front import build_encoded
 
@@ -49,6 +50,9 @@ class Builder:
 
 if __name__ == "__main__":
     os.nice(NICENESS)
+    # On Linux, this also gives the core up the moment that anything else wants it.
+    with suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     while length := int.from_bytes(sys.stdin.buffer.read(LENGTH_BYTES)):

@@ -3,12 +3,14 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 
 import msgspec
+from aiokafka import ConsumerRecord
 
+from slatepace.agents.front import FrontJob
 from slatepace.agents.router import builder_of
 from slatepace.schemas.inputs import Expire
 from slatepace.schemas.outputs import Front
@@ -16,6 +18,7 @@ from slatepace.streams.kafka import envelope
 from slatepace.streams.kafka.builder import Builder
 from slatepace.streams.kafka.envelope import MAX_ENTRIES, Entry, Envelope
 from slatepace.streams.kafka.follower import Follower
+from slatepace.streams.kafka.handling import handle
 from slatepace.streams.kafka.membership import EvictedError, Membership
 from slatepace.streams.kafka.metrics import FRONTS_BUILT
 from slatepace.streams.kafka.outbox import Outbox
@@ -25,6 +28,14 @@ from slatepace.streams.kafka.shard import Shard
 from slatepace.streams.kafka.transport import Batch
 
 log = logging.getLogger(__name__)
+
+BETWEEN_STEPS = 0.002
+
+
+async def _finish(ends: Mapping[Shard, int]) -> None:
+    await handle({shard: shard.waiting for shard in ends})
+    for shard, end in ends.items():
+        await shard.finish(end)
 
 
 class Inbox:
@@ -44,27 +55,38 @@ class Inbox:
         self._partitions = partitions
         self._turn = 0
 
-    async def take(self, batch: Batch) -> None:
-        if batch.partition not in self.shards:
-            self.shards[batch.partition] = self._open_shard(batch.partition, batch.start)
-        shard = self.shards[batch.partition]
-        async with shard.lock:
-            for record in batch.records:
-                if not self._membership.serving:
-                    return
-                try:
-                    opened = envelope.decode(record.value or b"")
-                except msgspec.DecodeError as error:
-                    await shard.outbox.refuse(
-                        record.value or b"", str(error), "inbox", batch.partition, record.offset
-                    )
-                    continue
-                await shard.take(record, opened)
-                if opened.kind == "barrier":
-                    await self._follower.catch_up(batch.fetched_at)
-                    await shard.finish(record.offset + 1)
-                    await shard.begin_save()
-            await shard.finish(batch.end)
+    async def take(self, batches: Sequence[Batch]) -> None:
+        """Requests of every partition are decoded together, unless one alone has a batch's worth."""
+        ends: dict[Shard, int] = {}
+        async with AsyncExitStack() as locks:
+            for batch in batches:
+                if batch.partition not in self.shards:
+                    self.shards[batch.partition] = self._open_shard(batch.partition, batch.start)
+                shard = self.shards[batch.partition]
+                await locks.enter_async_context(shard.lock)
+                for record in batch.records:
+                    if not self._membership.serving:
+                        return
+                    await self._take_record(shard, record, batch)
+                ends[shard] = batch.end
+            await _finish(ends)
+
+    async def _take_record(self, shard: Shard, record: ConsumerRecord, batch: Batch) -> None:
+        try:
+            opened = envelope.decode(record.value or b"")
+        except msgspec.DecodeError as error:
+            await shard.outbox.refuse(
+                record.value or b"", str(error), "inbox", batch.partition, record.offset
+            )
+            return
+        shard.take(record, opened)
+        if opened.kind == "barrier":
+            await self._follower.catch_up(batch.fetched_at)
+            await _finish({shard: record.offset + 1})
+            await shard.begin_save()
+        elif shard.is_full:
+            await _finish({shard: record.offset + 1})
+            await asyncio.sleep(0)
 
     async def _save(self, shard: Shard, force: bool = False) -> None:
         async with shard.lock:
@@ -92,22 +114,28 @@ class Inbox:
 
     async def build_fronts(self, builder: Builder, outbox: Outbox) -> None:
         for shard in list(self.shards.values()):
-            async with shard.lock:
-                if not self._owns(shard):
-                    continue
-                try:
-                    jobs = shard.partition.front_jobs(time.time(), partial(self._builds, shard.number))
-                except Exception:
-                    # Slates can do without a new front, so this is no reason to stop serving.
-                    log.exception("a front could not be prepared")
-                    FRONTS_BUILT.labels("failed").inc()
-                    continue
-            for job in jobs:
+            for job in await self._front_jobs(shard):
                 front = await builder.build(job.encode())
                 FRONTS_BUILT.labels("built" if front else "failed").inc()
                 if front and shard.number in self.shards:
                     await outbox.send("fronts", Front.model_validate_json(front).key.encode(), front)
                     await outbox.settle()
+
+    async def _front_jobs(self, shard: Shard) -> list[FrontJob]:
+        """It only reads the tables, so it takes no lock, and requests go on between its steps."""
+        jobs: list[FrontJob] = []
+        try:
+            steps = shard.partition.front_jobs(time.time(), partial(self._builds, shard.number))
+            for job in steps if self._owns(shard) else ():
+                jobs += [job] if job else []
+                await asyncio.sleep(BETWEEN_STEPS)
+                if not self._owns(shard):
+                    return []
+        except Exception:
+            # Slates can do without a new front, so this is no reason to stop serving.
+            log.exception("a front could not be prepared")
+            FRONTS_BUILT.labels("failed").inc()
+        return jobs
 
     def _builds(self, number: int, group: str) -> bool:
         return builder_of(group, self._partitions) == number

@@ -47,9 +47,12 @@ def count_events(events: Sequence[Event]) -> None:
         DWELL_EVENTS.inc(len(dwells))
 
 
-def count_answer(answer: Recommendation, seconds: float) -> None:
-    LATENCY.observe(max(0.0, seconds))
-    ANSWERS.labels(answer.surface, answer.degraded or "no").inc()
-    for quota in answer.quotas:
-        QUOTAS.labels(answer.surface, quota.name, "true").inc(quota.met)
-        QUOTAS.labels(answer.surface, quota.name, "false").inc(not quota.met)
+def count_answers(answers: Sequence[Recommendation], seconds: Sequence[float]) -> None:
+    for each in seconds:
+        LATENCY.observe(max(0.0, each))
+    for labels, count in Tally((answer.surface, answer.degraded or "no") for answer in answers).items():
+        ANSWERS.labels(*labels).inc(count)
+    outcomes = Tally((answer.surface, quota.name, quota.met) for answer in answers for quota in answer.quotas)
+    for surface, name in {outcome[:2] for outcome in outcomes}:
+        QUOTAS.labels(surface, name, "true").inc(outcomes[surface, name, True])
+        QUOTAS.labels(surface, name, "false").inc(outcomes[surface, name, False])

@@ -2,8 +2,12 @@
 
 import asyncio
 import logging
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import repeat
 
 from aiokafka import AIOKafkaProducer
+from aiokafka.partitioner import DefaultPartitioner
 from aiokafka.structs import RecordMetadata
 
 from slatepace.schemas.outputs import DeadLetter
@@ -15,6 +19,10 @@ log = logging.getLogger(__name__)
 
 # A broker that is away for longer than this stops the worker, if its queue for a partition has filled.
 SEND_TIMEOUT_MS = 60_000
+TURNS_TO_SEND = 4
+
+Message = tuple[bytes, bytes | None]
+Receipt = asyncio.Future[RecordMetadata]
 
 
 def open_producer(settings: BusSettings) -> AIOKafkaProducer:
@@ -29,17 +37,56 @@ def open_producer(settings: BusSettings) -> AIOKafkaProducer:
     )
 
 
+async def let_sends_out() -> None:
+    """A producer needs a few turns of the event loop to reach its socket. A timer would take 1 ms."""
+    for _ in range(TURNS_TO_SEND):
+        await asyncio.sleep(0)
+
+
 class Outbox:
     def __init__(self, producer: AIOKafkaProducer, settings: BusSettings) -> None:
         self._producer = producer
         self._settings = settings
-        self._receipts: list[asyncio.Future[RecordMetadata]] = []
+        # A failed receipt stays for good, so that nothing is ever committed past it.
+        self._unsettled: set[Receipt] = set()
+
+    def _keep(self, receipt: Receipt) -> None:
+        self._unsettled.add(receipt)
+        receipt.add_done_callback(self._drop_if_acknowledged)
+
+    def _drop_if_acknowledged(self, receipt: Receipt) -> None:
+        if not receipt.cancelled() and receipt.exception() is None:
+            self._unsettled.discard(receipt)
 
     async def send(
         self, name: str, key: bytes | None, value: bytes | None, partition: int | None = None
-    ) -> None:
-        receipt = await self._producer.send(self._settings.topic(name), value, key, partition)
-        self._receipts.append(receipt)
+    ) -> Receipt:
+        self._keep(receipt := await self._producer.send(self._settings.topic(name), value, key, partition))
+        return receipt
+
+    async def send_by_key(self, name: str, messages: Iterable[tuple[str, Iterable[bytes | None]]]) -> None:
+        """Each key's values, placed by Java's default partitioner."""
+        numbers = sorted(await self._producer.partitions_for(self._settings.topic(name)))
+        runs: dict[int, list[Message]] = defaultdict(list)
+        for text, values in messages:
+            key = text.encode()
+            runs[DefaultPartitioner()(key, numbers, numbers) if len(numbers) > 1 else 0] += zip(
+                repeat(key), values
+            )
+        for partition, run in runs.items():
+            if run:
+                await self.send_run(name, run, partition)
+
+    async def send_run(self, name: str, messages: Iterable[Message], partition: int) -> tuple[Receipt, int]:
+        """In whole batches, which is many times quicker. Gives the last one's receipt and its length."""
+        topic, batch = self._settings.topic(name), self._producer.create_batch()
+        for key, value in messages:
+            while batch.append(key=key, value=value, timestamp=None) is None:
+                self._keep(await self._producer.send_batch(batch, topic, partition=partition))
+                batch = self._producer.create_batch()
+        length = batch.record_count()
+        self._keep(receipt := await self._producer.send_batch(batch, topic, partition=partition))
+        return receipt, length
 
     async def refuse(self, payload: bytes, reason: str, name: str, partition: int, offset: int) -> None:
         letter = DeadLetter.of(payload, reason, self._settings.topic(name), offset, partition)
@@ -48,16 +95,7 @@ class Outbox:
             log.warning("a policy was refused, and the last good one stays: %s", reason)
         await self.send("dead-letters", None, letter.model_dump_json().encode())
 
-    def hand_over(self) -> "Outbox":
-        """A new outbox takes the receipts so far, to settle them while this one goes on sending."""
-        other = Outbox(self._producer, self._settings)
-        other._receipts, self._receipts = self._receipts, []
-        return other
-
-    async def settle(self) -> int | None:
-        """Waits for everything sent so far, raises if any of it failed, and gives the last one's offset."""
-        receipts, self._receipts = self._receipts, []
-        offset = None
-        for receipt in receipts:
-            offset = (await receipt).offset
-        return offset
+    async def settle(self) -> None:
+        """Waits for everything sent so far, and raises if any of it failed."""
+        for receipt in list(self._unsettled):
+            await receipt

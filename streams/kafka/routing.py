@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,19 +13,19 @@ from slatepace.agents.router import check, partition_of
 from slatepace.agents.snapshot import Snapshot
 from slatepace.schemas.errors import InputError
 from slatepace.schemas.fields import MAX_MESSAGE_BYTES
-from slatepace.schemas.inputs import Item, Request
+from slatepace.schemas.inputs import LONG_REQUEST_BYTES, Item, Request
 from slatepace.schemas.policy import Policy
 from slatepace.streams.kafka import envelope
 from slatepace.streams.kafka.envelope import Entry, Envelope
 from slatepace.streams.kafka.membership import Membership
-from slatepace.streams.kafka.outbox import Outbox
+from slatepace.streams.kafka.outbox import Outbox, let_sends_out
 from slatepace.streams.kafka.settings import BusSettings
+from slatepace.streams.kafka.shortcut import Sent, Shortcut
 from slatepace.streams.kafka.transport import Batch
 
 PACK_BYTES = 128_000
 # The requests of one record are decoded together, so this is also the largest batch for the model.
 PACK_ENTRIES = {"events": 1024, "requests": 64}
-LONG_REQUEST_BYTES = 4000
 
 
 class Sender(msgspec.Struct):
@@ -51,12 +51,14 @@ class Router:
         self,
         snapshot: Snapshot,
         outbox: Outbox,
+        shortcut: Shortcut,
         membership: Membership,
         settings: BusSettings,
         partitions: int,
     ) -> None:
         self._snapshot = snapshot
         self._outbox = outbox
+        self._shortcut = shortcut
         self._membership = membership
         self._settings = settings
         self._partitions = partitions
@@ -65,8 +67,13 @@ class Router:
         self._routed: dict[TopicPartition, int] = {}
         self._committing = asyncio.Lock()
 
-    async def take(self, batch: Batch) -> None:
-        name = self._settings.name_of(batch.topic)
+    async def take(self, batches: Sequence[Batch]) -> None:
+        for batch in batches:
+            await self._route(batch)
+        await let_sends_out()
+
+    async def _route(self, batch: Batch) -> None:
+        name, inbox = self._settings.name_of(batch.topic), self._settings.topic("inbox")
         runs: dict[int, list[Entry]] = defaultdict(list)
         for record in batch.records:
             try:
@@ -82,8 +89,9 @@ class Router:
         for partition, entries in runs.items():
             for pack in packs(entries, PACK_ENTRIES[name]):
                 kind: envelope.Kind = "events" if name == "events" else "requests"
-                record = Envelope(1, kind, pack, batch.partition)
-                await self._outbox.send("inbox", None, envelope.encode(record), partition)
+                value = envelope.encode(Envelope(1, kind, pack, batch.partition))
+                receipt = await self._outbox.send("inbox", None, value, partition)
+                self._shortcut.sent.append(Sent(TopicPartition(inbox, partition), value, receipt))
         self._routed[TopicPartition(batch.topic, batch.partition)] = batch.end
 
     def _partition_for(self, name: str, entry: Entry) -> int:

@@ -15,10 +15,13 @@ from slatepace.streams.kafka.table import Slice
 class Saver:
     """Saves one partition's checkpoints, one at a time, while the partition goes on serving."""
 
-    def __init__(self, inbox: TopicPartition, start: int, store: Slice, membership: Membership) -> None:
+    def __init__(
+        self, inbox: TopicPartition, start: int, store: Slice, outbox: Outbox, membership: Membership
+    ) -> None:
         self._inbox = inbox
         self._committed = start
         self._store = store
+        self._outbox = outbox
         self._membership = membership
         self._saving: asyncio.Task[None] | None = None
 
@@ -28,11 +31,11 @@ class Saver:
             await self._saving
 
     def begin(self, checkpoint: Checkpoint, end: int, sent: Outbox) -> None:
-        """`sent` holds the receipts for what the messages before offset `end` gave rise to."""
+        """`sent` has been given all that the messages before offset `end` gave rise to."""
         self._store.in_flight = {key: value for stage in checkpoint.stages for key, value in stage.items()}
         self._saving = asyncio.create_task(self._save(checkpoint, end, sent))
 
-    async def _save(self, checkpoint: Checkpoint, end: int, outbox: Outbox) -> None:
+    async def _save(self, checkpoint: Checkpoint, end: int, sent: Outbox) -> None:
         """Takes these steps in turn.
 
         1. Answers, dead letters and sums are acknowledged.
@@ -41,23 +44,28 @@ class Saver:
         4. The inbox offset is committed.
         """
         with CHECKPOINTS.time():
+            await sent.settle()
             if checkpoint.sums:
                 # Asks afresh: a write queued while cut off would be retried until it landed, however late.
                 await self._membership.commit({self._inbox: self._committed})
-            await self._publish(outbox, "sums", checkpoint.sums, None)
+            await self._publish("sums", checkpoint.sums)
             offset = None
             for stage in filter(None, checkpoint.stages):
-                offset = await self._publish(outbox, "changelog", stage, self._inbox.partition)
+                offset = await self._publish("changelog", stage)
             if offset is not None:
                 changes, self._store.in_flight = self._store.in_flight, {}
                 self._store.write({key.encode(): value for key, value in changes.items()}, offset)
             await self._membership.commit({self._inbox: end})
             self._committed = end
 
-    async def _publish(
-        self, outbox: Outbox, name: str, values: Mapping[str, bytes | None], partition: int | None
-    ) -> int | None:
+    async def _publish(self, name: str, values: Mapping[str, bytes | None]) -> int | None:
+        """Gives the changelog's offset of the last value."""
         await self._membership.confirm({self._inbox: self._committed})
-        for key, value in values.items():
-            await outbox.send(name, key.encode(), value, partition)
-        return await outbox.settle()
+        if name == "sums":
+            await self._outbox.send_by_key(name, ((key, [value]) for key, value in values.items()))
+            await self._outbox.settle()
+            return None
+        messages = ((key.encode(), value) for key, value in values.items())
+        receipt, length = await self._outbox.send_run(name, messages, self._inbox.partition)
+        await self._outbox.settle()
+        return int(receipt.result().offset) + length - 1

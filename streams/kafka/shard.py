@@ -1,35 +1,25 @@
-"""One inbox partition: hands its messages to the agents, and sends their answers."""
+"""One inbox partition: its messages on their way to the agents, and its checkpoints."""
 
 import asyncio
-import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from aiokafka import ConsumerRecord, TopicPartition
+from aiokafka import ConsumerRecord
 
-from slatepace.agents.answer import Answer
 from slatepace.agents.partition import Delivery, Origin, Partition
 from slatepace.agents.router import check
-from slatepace.agents.snapshot import Snapshot
-from slatepace.schemas.errors import InputError
 from slatepace.schemas.inputs import Event, Expire, Forget, Request
-from slatepace.streams.kafka import metrics
 from slatepace.streams.kafka.envelope import MAX_ENTRIES, Entry, Envelope
-from slatepace.streams.kafka.membership import Membership
 from slatepace.streams.kafka.outbox import Outbox
 from slatepace.streams.kafka.saving import Saver
 from slatepace.streams.kafka.settings import WorkerSettings
 from slatepace.streams.kafka.table import Slice
 
-log = logging.getLogger(__name__)
-
 # Together these bound the memory that a backlog can take.
 HANDLE_AT_MESSAGES = 64
 HANDLE_AT_BYTES = 64_000
 SAVE_AT_BYTES = 2_000_000
-# The producer needs a few turns of the event loop, or answers wait until every other shard is done.
-SENDING_PAUSE = 0.0002
 NO_RECORD = "nothing"
 
 
@@ -46,44 +36,42 @@ class Shard:
         self,
         number: int,
         start: int,
-        snapshot: Snapshot,
+        open_partition: Callable[[], Partition],
         store: Slice,
         outbox: Outbox,
-        membership: Membership,
+        saver: Saver,
         settings: WorkerSettings,
     ) -> None:
         self.number = number
         self.store = store
         self.outbox = outbox
         self.lock = asyncio.Lock()
-        self.partition = Partition(number, snapshot, store)
-        self._snapshot = snapshot
+        self.partition = open_partition()
+        self._open_partition = open_partition
         self._settings = settings
-        self.saver = Saver(TopicPartition(settings.topic("inbox"), number), start, store, membership)
+        self.saver = saver
         self._read = start
         self._saved: int | None = None
-        self._waiting: list[Letter] = []
+        self.waiting: list[Letter] = []
         self._waiting_bytes = 0
-        self._unsaved: list[Letter] = []
+        self.unsaved: list[Letter] = []
         self._unsaved_bytes = 0
 
-    async def take(self, record: ConsumerRecord, opened: Envelope) -> None:
+    def take(self, record: ConsumerRecord, opened: Envelope) -> None:
         first = record.offset * MAX_ENTRIES
         entries = opened.entries
         if opened.kind in ("forget", "expire"):
             entries = [entry._replace(time=record.timestamp / 1000) for entry in entries]
-        self._waiting += [Letter(first + index, entry, opened) for index, entry in enumerate(entries)]
+        self.waiting += [Letter(first + index, entry, opened) for index, entry in enumerate(entries)]
         self._waiting_bytes += len(record.value)
-        if len(self._waiting) >= HANDLE_AT_MESSAGES or self._waiting_bytes >= HANDLE_AT_BYTES:
-            await self.finish(record.offset + 1)
-            await asyncio.sleep(0)
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.waiting) >= HANDLE_AT_MESSAGES or self._waiting_bytes >= HANDLE_AT_BYTES
 
     async def finish(self, end: int) -> None:
-        """Handles the messages that wait, which are all those before offset `end`."""
-        letters, self._waiting = self._waiting, []
-        if letters:
-            await self._handle(letters)
-        self._read = end
+        """Notes that what waited, which is everything before offset `end`, has been handled."""
+        self.waiting, self._read = [], end
         self._unsaved_bytes += self._waiting_bytes
         self._waiting_bytes = 0
         if self._unsaved_bytes >= SAVE_AT_BYTES:
@@ -97,8 +85,8 @@ class Shard:
         checkpoint = self.partition.checkpoint()
         if force:
             checkpoint.stages.append({NO_RECORD: None})
-        self.saver.begin(checkpoint, self._read, self.outbox.hand_over())
-        self._saved, self._unsaved, self._unsaved_bytes = self._read, [], 0
+        self.saver.begin(checkpoint, self._read, self.outbox)
+        self._saved, self.unsaved, self._unsaved_bytes = self._read, [], 0
 
     async def save(self, force: bool = False) -> None:
         await self.begin_save(force)
@@ -116,58 +104,23 @@ class Shard:
         origin = Origin(f"{opened.kind}:{opened.partition}", offset, appended_at)
         return Delivery(message, place, origin, stale=now - appended_at > self._settings.stale_after)
 
-    async def _handle(self, letters: Sequence[Letter]) -> None:
-        now = time.time()
-        readable, deliveries = [], []
+    async def read(self, letters: Sequence[Letter]) -> tuple[list[Letter], list[Delivery]]:
+        """The letters that can be read, and their deliveries. The others are refused."""
+        now, readable, deliveries = time.time(), [], []
         for letter in letters:
             try:
                 deliveries.append(self._delivery(letter, now))
                 readable.append(letter)
             except ValueError as error:
-                await self._refuse(letter, str(error))
-        try:
-            answers = self.partition.handle(deliveries)
-        except (OSError, MemoryError, InputError):
-            # The disk, the memory or a stored record of a newer format: no message is to blame.
-            raise
-        except Exception as error:
-            await self._isolate(readable, error)
-            return
-        self._unsaved += readable
-        metrics.count_events([each.message for each in deliveries if isinstance(each.message, Event)])
-        asked_at = {
-            each.message.request_id: letter.entry.time
-            for letter, each in zip(readable, deliveries, strict=True)
-            if isinstance(each.message, Request)
-        }
-        for answer in answers:
-            await self._answer(answer, asked_at[answer.recommendation.request_id])
-        if answers:
-            await asyncio.sleep(SENDING_PAUSE)
+                await self.refuse(letter, str(error))
+        return readable, deliveries
 
-    async def _isolate(self, letters: Sequence[Letter], error: Exception) -> None:
-        """Undoes a half-applied run, and halves it until each message at fault stands alone."""
+    def undo(self) -> None:
+        """Goes back to the last checkpoint, and applies again what was handled whole since."""
         now = time.time()
-        self.partition = Partition(self.number, self._snapshot, self.store)
-        self.partition.handle([self._delivery(letter, now) for letter in self._unsaved])
-        if len(letters) == 1:
-            log.error("a message could not be handled", exc_info=error)
-            await self._refuse(letters[0], f"could not be handled: {type(error).__name__}: {error}")
-            return
-        middle = len(letters) // 2
-        for half in (letters[:middle], letters[middle:]):
-            # Saving first keeps the next undo short.
-            if self._unsaved:
-                await self.save(force=True)
-            await self._handle(half)
+        self.partition = self._open_partition()
+        self.partition.handle([self._delivery(letter, now) for letter in self.unsaved])
 
-    async def _refuse(self, letter: Letter, reason: str) -> None:
+    async def refuse(self, letter: Letter, reason: str) -> None:
         _, entry, opened = letter
         await self.outbox.refuse(entry.payload, reason, opened.kind, opened.partition, entry.offset)
-
-    async def _answer(self, answer: Answer, asked_at: float) -> None:
-        slate = answer.recommendation
-        await self.outbox.send("recommendations", slate.user_id.encode(), slate.model_dump_json().encode())
-        for step in answer.pacing:
-            await self.outbox.send("pacing", slate.request_id.encode(), step.model_dump_json().encode())
-        metrics.count_answer(slate, time.time() - asked_at)

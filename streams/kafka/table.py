@@ -54,7 +54,7 @@ class Store(rocksdb.Store):
 
     def apply_changelog_batch(self, batch: Iterable[Any], to_key: Any, to_value: Any) -> None:
         for event in batch:
-            fetched = event.message.batch
+            (fetched,) = event.message.batches
             changes = {record.key: record.value for record in fetched.records}
             self.slice(fetched.partition).write(changes, fetched.end - 1)
 

@@ -7,7 +7,7 @@ handed to the agents and finished before the next, and a rebalance waits for the
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -17,11 +17,13 @@ from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 from faust.types.tuples import ConsumerMessage
 
+from slatepace.streams.kafka.shortcut import Shortcut
+
 T = TypeVar("T")
 
-# A partition that was just read waits this long behind the poll for the others, at each hop of a request.
-FETCH_WAIT_MS = 10
-POLL_MS, TOP_UP_MS = 250, 5
+# A partition with a backlog can wait this long behind a fetch for the idle ones.
+FETCH_WAIT_MS = 100
+POLL_MS = 250
 RECORDS_PER_ROUND = 8000
 
 
@@ -39,13 +41,14 @@ class Batch:
 
 
 class BatchMessage(ConsumerMessage):
-    """Carries a batch through Faust's channels. Its agent sets `done`."""
+    """Carries one agent's batches of a round through Faust's channels. The agent sets `done`."""
 
-    def __init__(self, batch: Batch, generation: int) -> None:
+    def __init__(self, batches: list[Batch], generation: int) -> None:
+        batch = batches[0]
         super().__init__(
             batch.topic, batch.partition, batch.end - 1, 0, 0, None, None, b"", None, generation_id=generation
         )
-        self.batch = batch
+        self.batches = batches
         self.done = asyncio.Event()
 
 
@@ -59,10 +62,10 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
 
 
 class Consumer(driver.Consumer):
-    """`before_revoke` must leave no send in flight, and `rank` orders the topics within a round."""
+    """`before_revoke` must leave no send in flight, and `inputs` lists the router's topics, in order."""
 
     before_revoke: Callable[[], Awaitable[None]]
-    rank: Mapping[str, int]
+    inputs: Sequence[str]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -70,6 +73,8 @@ class Consumer(driver.Consumer):
         self.serving = False
         self._round = asyncio.Lock()
         self._positions: dict[TopicPartition, int] = {}
+        self.shortcut = Shortcut()
+        self._overtaken: set[TopicPartition] = set()
 
     def _new_consumer_thread(self) -> ConsumerThread:
         return ConsumerThread(self, loop=self.loop, beacon=self.beacon)
@@ -83,6 +88,7 @@ class Consumer(driver.Consumer):
         async with self._round:
             await self.before_revoke()
             self._positions.clear()
+            self._overtaken.clear()
 
     async def on_partitions_revoked(self, revoked: set[TP]) -> None:
         await self.release()
@@ -113,24 +119,26 @@ class Consumer(driver.Consumer):
         active = self._get_active_partitions()
         return [TopicPartition(*tp) for tp in active if self._is_changelog_tp(tp) != self.serving]
 
-    async def _poll(
-        self, wanted: list[TopicPartition], ms: int
-    ) -> dict[TopicPartition, list[ConsumerRecord]]:
+    async def _poll(self, wanted: list[TopicPartition]) -> dict[TopicPartition, list[ConsumerRecord]]:
+        """Fetches only while asked: what was fetched ahead would be a round old when it was read."""
         consumer = self._thread._ensure_consumer()
+        consumer.pause(*consumer.assignment().difference(wanted))
+        consumer.resume(*wanted)
         try:
             # aiokafka holds a fetch until a rebalance is over, and the rebalance waits for this round.
             async with asyncio.timeout(2 * POLL_MS / 1000):
-                return await consumer.getmany(*wanted, timeout_ms=ms, max_records=RECORDS_PER_ROUND)
+                return await consumer.getmany(*wanted, timeout_ms=POLL_MS, max_records=RECORDS_PER_ROUND)
         except TimeoutError:
             return {}
+        finally:
+            consumer.pause(*consumer.assignment())
 
     async def _fetch(self, wanted: list[TopicPartition]) -> list[Batch]:
-        fetched = await self._poll(wanted, 0)
-        # What was fetched ahead is a round old, and each hop of a request would wait a round more for it.
-        if sum(map(len, fetched.values())) < RECORDS_PER_ROUND // 8:
-            for tp, records in (await self._poll(wanted, TOP_UP_MS if fetched else POLL_MS)).items():
-                fetched.setdefault(tp, []).extend(records)
         consumer = self._thread._ensure_consumer()
+        for tp in self._overtaken.intersection(wanted):
+            consumer.seek(tp, self._positions[tp])
+            self._overtaken.remove(tp)
+        fetched = await self._poll(wanted)
         batches = []
         for tp in wanted:
             state = consumer._subscription.subscription.assignment.state_value(tp)
@@ -143,15 +151,27 @@ class Consumer(driver.Consumer):
         return batches
 
     async def _play_round(self, wanted: list[TopicPartition]) -> None:
-        batches = await self._in_thread(self._fetch(wanted))
-        awaited = []
-        for batch in sorted(batches, key=lambda batch: self.rank.get(batch.topic, 0)):
-            message = BatchMessage(batch, self.app.consumer_generation_id)
-            if not self._is_changelog_tp(message.tp):
-                awaited.append(message.done)
-            await self.callback(message)
-        for done in awaited:
-            await done.wait()
+        routed, inbox = [], {}
+        for batch in await self._in_thread(self._fetch(wanted)):
+            if self._is_changelog_tp(TP(batch.topic, batch.partition)):
+                await self.callback(BatchMessage([batch], self.app.consumer_generation_id))
+            elif batch.topic in self.inputs:
+                routed.append(batch)
+            else:
+                inbox[batch.partition] = batch
+        await self._hand_over(sorted(routed, key=lambda batch: self.inputs.index(batch.topic)))
+        for record in await self.shortcut.records(self._positions):
+            topic, partition, offset = record.topic, record.partition, record.offset
+            batch = inbox.setdefault(partition, Batch(topic, partition, [], offset, offset, 0))
+            batch.records.append(record)
+            batch.end = offset + 1
+            self._overtaken.add(TopicPartition(topic, partition))
+        await self._hand_over(list(inbox.values()))
+
+    async def _hand_over(self, batches: list[Batch]) -> None:
+        if batches:
+            await self.callback(message := BatchMessage(batches, self.app.consumer_generation_id))
+            await message.done.wait()
 
     async def _drain_messages(self, fetcher: Any) -> None:
         while not (self.should_stop or fetcher.should_stop):

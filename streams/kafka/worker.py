@@ -13,6 +13,10 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
+import uvloop
+from aiokafka import TopicPartition
+
+from slatepace.agents.partition import Partition
 from slatepace.agents.snapshot import Snapshot
 from slatepace.schemas.errors import InputError
 from slatepace.streams.kafka.app import App
@@ -26,6 +30,7 @@ from slatepace.streams.kafka.monitoring import listen, log_as_json
 from slatepace.streams.kafka.outbox import Outbox, open_producer
 from slatepace.streams.kafka.rehearsal import rehearse
 from slatepace.streams.kafka.routing import Router
+from slatepace.streams.kafka.saving import Saver
 from slatepace.streams.kafka.settings import WorkerSettings
 from slatepace.streams.kafka.shard import Shard
 from slatepace.streams.kafka.topics import STEP_SHARE, Layout, administering, check_topics, create_topics
@@ -36,6 +41,7 @@ log = logging.getLogger(__name__)
 # Under the 30 s that Kubernetes allows before it sends SIGKILL.
 STOP_SECONDS = 25
 STUCK_AFTER_SECONDS = 300
+KEPT_RECORD_BYTES = 24_000_000
 
 
 class Health:
@@ -55,31 +61,40 @@ class Worker:
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._tasks: list[asyncio.Task[None]] = []
         self._app = App(settings, layout)
-        self._producer = open_producer(settings)
-        self._new_outbox = partial(Outbox, self._producer, settings)
+        # A producer has one send in flight to a broker, and no hop of a request should wait behind another.
+        self._producers = {use: open_producer(settings) for use in ("routing", "answers", "state")}
+        self._answers = self._outbox("answers")
         self._membership = Membership(self._app.consumer, settings.session_timeout)
         self._follower = Follower(snapshot, settings, layout)
         self._builder = Builder()
         partitions = layout.partitions["inbox"]
-        self._router = Router(snapshot, self._new_outbox(), self._membership, settings, partitions)
+        self._kept_bytes = KEPT_RECORD_BYTES // partitions
+        routing = self._outbox("routing"), self._app.consumer.shortcut
+        self._router = Router(snapshot, *routing, self._membership, settings, partitions)
         self._inbox = Inbox(self._open_shard, self._follower, self._membership, settings, partitions)
         self._app.consumer.before_revoke = self._release
         self._app.agent(self._app.inputs, name="router")(self._agent(self._router.take))
         self._app.agent(self._app.inbox, name="inbox")(self._agent(self._inbox.take))
 
+    def _outbox(self, use: str) -> Outbox:
+        return Outbox(self._producers[use], self._settings)
+
     def _open_shard(self, number: int, start: int) -> Shard:
         store = self._app.store.slice(number)
-        return Shard(
-            number, start, self._snapshot, store, self._new_outbox(), self._membership, self._settings
-        )
+        inbox = TopicPartition(self._settings.topic("inbox"), number)
+        saver = Saver(inbox, start, store, self._outbox("state"), self._membership)
+        open_partition = partial(Partition, number, self._snapshot, store, kept_bytes=self._kept_bytes)
+        return Shard(number, start, open_partition, store, self._answers, saver, self._settings)
 
-    def _agent(self, take: Callable[[Batch], Awaitable[None]]) -> Callable[[Any], Coroutine[Any, Any, None]]:
+    def _agent(
+        self, take: Callable[[list[Batch]], Awaitable[None]]
+    ) -> Callable[[Any], Coroutine[Any, Any, None]]:
         async def agent(stream: Any) -> None:
             async for event in stream.events():
-                batch = event.message.batch
-                LAG.labels(self._settings.name_of(batch.topic), batch.partition).set(batch.lag)
+                for batch in event.message.batches:
+                    LAG.labels(self._settings.name_of(batch.topic), batch.partition).set(batch.lag)
                 with self._failure_ends_the_worker():
-                    await take(batch)
+                    await take(event.message.batches)
                 event.message.done.set()
 
         return agent
@@ -138,27 +153,28 @@ class Worker:
 
     async def _tidy(self, step: float) -> None:
         self._app.store.remove_unused(older_than=step)
-        await self._inbox.tidy(step / 2, self._new_outbox())
+        await self._inbox.tidy(step / 2, self._outbox("state"))
 
     async def _start(self) -> None:
         self._spawn(self._watch, every=0.1)
-        await self._producer.start()
+        for producer in self._producers.values():
+            await producer.start()
         await self._follower.start()
         self._spawn(self._follower.follow)
         await self._follower.catch_up(time.monotonic())
         # A full collection walks the whole catalogue in the middle of some request, so it is made rare.
         gc.freeze()
         gc.set_threshold(1000, 5, 1000)
-        # Faust fetches in a thread, which would wait 5 ms for the interpreter at each step of a fetch.
+        # Faust fetches in a thread, which would wait 5 ms behind a save at each step of a fetch.
         sys.setswitchinterval(0.0005)
         self._spawn(self._follower.keep_fresh)
         step = self._settings.erase_within * STEP_SHARE
         self._app.store.remove_unused(older_than=step)
         self._spawn(partial(self._tidy, step), every=min(60, step / 4))
-        self._spawn(self._router.commit, every=0.1)
+        self._spawn(self._router.commit, every=0.25)
         self._spawn(self._inbox.save_next, every=0)
         if self._settings.build_fronts:
-            self._spawn(partial(self._inbox.build_fronts, self._builder, self._new_outbox()), every=1)
+            self._spawn(partial(self._inbox.build_fronts, self._builder, self._outbox("state")), every=1)
         await self._app.start()
 
     async def _stop(self) -> None:
@@ -167,7 +183,8 @@ class Worker:
             task.cancel()
         await self._app.stop()
         await self._follower.consumer.stop()
-        await self._producer.stop()
+        for producer in self._producers.values():
+            await producer.stop()
 
     async def run(self, model_watch: ModelWatch | None) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -220,4 +237,6 @@ def run_worker(settings: WorkerSettings) -> None:
             # Faust's consumer thread would keep the process alive if the broker is out of reach.
             os._exit(0)
 
+        # Faust makes its own loop for its thread, so this goes by the policy.
+        asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
         asyncio.run(serve())

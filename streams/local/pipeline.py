@@ -6,8 +6,9 @@ from typing import cast
 
 from slatepace.agents import front, router
 from slatepace.agents.answer import Answer
+from slatepace.agents.batch import RequestBatch
 from slatepace.agents.decode import Work
-from slatepace.agents.partition import Delivery, Partition
+from slatepace.agents.partition import Delivery, Partition, handle_together
 from slatepace.agents.records import NEVER
 from slatepace.agents.snapshot import Snapshot
 from slatepace.engine.decoding.loop import DECODERS, DecoderFactory
@@ -43,9 +44,9 @@ class Pipeline:
             self.snapshot.put_policy(policy)
         self.stores: list[dict[str, bytes]] = [{} for _ in range(partitions)]
         self.partitions = [
-            Partition(number, self.snapshot, store, decoders, watcher)
-            for number, store in enumerate(self.stores)
+            Partition(number, self.snapshot, store, watcher) for number, store in enumerate(self.stores)
         ]
+        self._batch = RequestBatch(self.snapshot, decoders)
         self.builds_fronts = builds_fronts
         self._queues: list[list[Delivery]] = [[] for _ in range(partitions)]
         self._offset = 0
@@ -92,11 +93,11 @@ class Pipeline:
 
     def _drain(self) -> Iterator[Answer]:
         answered: list[tuple[int, Answer]] = []
-        for partition, queue in zip(self.partitions, self._queues, strict=True):
-            if queue:
-                offsets = [delivery.offset for delivery in queue if type(delivery.message) is Request]
-                answered += zip(offsets, partition.handle(queue), strict=True)
-                queue.clear()
+        runs = [run for run in zip(self.partitions, self._queues, strict=True) if run[1]]
+        for (_, queue), answers in zip(runs, handle_together(runs, self._batch), strict=True):
+            offsets = [delivery.offset for delivery in queue if type(delivery.message) is Request]
+            answered += zip(offsets, answers, strict=True)
+            queue.clear()
         if sum(len(partition.tables) for partition in self.partitions) > MOST_RECORDS_IN_USE:
             self._checkpoint()
         yield from (answer for _, answer in sorted(answered, key=lambda pair: pair[0]))
@@ -105,7 +106,7 @@ class Pipeline:
         """Brings the statistics up to date, and builds the fronts that are due."""
         yield from self._drain()
         for partition in self.partitions:
-            self.snapshot.sums.pending.update(partition.tables.take_sums())
+            self.snapshot.put_sums(partition.tables.take_sums())
         self.snapshot.refresh()
         self._refreshed_at = self._clock
         for number, partition in enumerate(self.partitions if self.builds_fronts else ()):
@@ -113,14 +114,14 @@ class Pipeline:
             def owns(group: str, number: int = number) -> bool:
                 return router.builder_of(group, len(self.partitions)) == number
 
-            for job in partition.front_jobs(max(self._clock, 0), owns):
+            for job in filter(None, partition.front_jobs(max(self._clock, 0), owns)):
                 self.snapshot.put_front(built := front.build(job))
                 yield built
 
     def _checkpoint(self) -> None:
         for partition, store in zip(self.partitions, self.stores, strict=True):
             checkpoint = partition.checkpoint()
-            self.snapshot.sums.pending.update(checkpoint.sums)
+            self.snapshot.put_sums(checkpoint.sums)
             for stage in checkpoint.stages:
                 for key, value in stage.items():
                     if value is None:

@@ -25,7 +25,7 @@ def write_replay(log: Log, pipeline: Pipeline, folder: Path) -> Summary:
             if isinstance(output, Answer):
                 summary.recommendations += 1
                 writer.write("recommendations", output.recommendation)
-                for step in output.pacing:
+                for step in output.pacing_json:
                     writer.write("pacing", step)
             elif isinstance(output, Front):
                 summary.fronts += 1

@@ -46,7 +46,7 @@ def test_serving_goes_on_from_them(stores):
         snapshot.put_item(Shop.item(number))
     for number, store in enumerate(stores):
         for key in (key for key in store if key.startswith("i:")):
-            snapshot.put_sums(f"{number}|{key[2:]}", store[key])
+            snapshot.put_sums({f"{number}|{key[2:]}": store[key]})
     snapshot.refresh()
 
     def handled(message):

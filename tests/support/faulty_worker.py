@@ -12,7 +12,7 @@ from slatepace.streams.kafka.saving import Saver
 from slatepace.streams.kafka.table import Slice
 
 steps_left = None
-checkpoint, handle, publish, write = Partition.checkpoint, Partition.handle, Saver._publish, Slice.write
+checkpoint, accept, publish, write = Partition.checkpoint, Partition.accept, Saver._publish, Slice.write
 
 
 def step():
@@ -42,14 +42,14 @@ def counted_write(*arguments):
     step()
 
 
-def poisoned_handle(self, deliveries):
-    answers = handle(self, deliveries)
+def poisoned_accept(self, deliveries, batch):
+    answers = accept(self, deliveries, batch)
     if any(delivery.message.user_id == os.environ.get("POISON", "") for delivery in deliveries):
         raise ZeroDivisionError("a fault that only this message meets")
     return answers
 
 
-Partition.checkpoint, Partition.handle = counted_checkpoint, poisoned_handle
+Partition.checkpoint, Partition.accept = counted_checkpoint, poisoned_accept
 Saver._publish, Slice.write = counted_publish, counted_write
 if __name__ == "__main__":
     app()

@@ -1,0 +1,70 @@
+"""Hands the messages of some shards to the agents at once, and sends their answers."""
+
+import logging
+import time
+from collections.abc import Mapping, Sequence
+
+from slatepace.agents.answer import Answer
+from slatepace.agents.batch import RequestBatch
+from slatepace.agents.partition import handle_together
+from slatepace.schemas.errors import InputError
+from slatepace.schemas.inputs import Event, Request
+from slatepace.streams.kafka import metrics
+from slatepace.streams.kafka.outbox import Outbox, let_sends_out
+from slatepace.streams.kafka.shard import Letter, Shard
+
+log = logging.getLogger(__name__)
+
+
+async def handle(letters: Mapping[Shard, Sequence[Letter]]) -> None:
+    """The caller holds each shard's lock. All share one snapshot and one outbox."""
+    read = {shard: await shard.read(own) for shard, own in letters.items() if own}
+    if not read:
+        return
+    first = next(iter(read))
+    try:
+        runs = [(shard.partition, deliveries) for shard, (_, deliveries) in read.items()]
+        answered = handle_together(runs, RequestBatch(first.partition.snapshot))
+    except (OSError, MemoryError, InputError):
+        # The disk, the memory or a stored record of a newer format: no message is to blame.
+        raise
+    except Exception as error:
+        await _isolate({shard: readable for shard, (readable, _) in read.items()}, error)
+        return
+    events, asked_at = [], []
+    for shard, (readable, deliveries) in read.items():
+        shard.unsaved += readable
+        for letter, (message, *_) in zip(readable, deliveries, strict=True):
+            if type(message) is Event:
+                events.append(message)
+            elif type(message) is Request:
+                asked_at.append(letter.entry.time)
+    if answers := [answer for own in answered for answer in own]:
+        await _send(answers, first.outbox)
+    metrics.count_events(events)
+    metrics.count_answers(
+        [answer.recommendation for answer in answers], [time.time() - at for at in asked_at]
+    )
+
+
+async def _send(answers: Sequence[Answer], outbox: Outbox) -> None:
+    slates = ((slate.user_id, [slate.model_dump_json().encode()]) for slate, _ in answers)
+    await outbox.send_by_key("recommendations", slates)
+    await outbox.send_by_key("pacing", ((slate.request_id, pacing) for slate, pacing in answers))
+    await let_sends_out()
+
+
+async def _isolate(letters: Mapping[Shard, Sequence[Letter]], error: Exception) -> None:
+    """Undoes a half-applied run, and splits it until each message at fault stands alone."""
+    for shard in letters:
+        shard.undo()
+    for shard, own in letters.items():
+        if len(letters) == len(own) == 1:
+            log.error("a message could not be handled", exc_info=error)
+            await shard.refuse(own[0], f"could not be handled: {type(error).__name__}: {error}")
+            return
+        for half in filter(None, (own[: len(own) // 2], own[len(own) // 2 :])):
+            # Saving first keeps the next undo short.
+            if shard.unsaved:
+                await shard.save(force=True)
+            await handle({shard: half})

@@ -60,7 +60,8 @@ class Partition:
         answers: list[Answer] = []
         for message, offset, origin, is_stale in deliveries:
             is_new = offset > self._offset and (origin is None or self._is_first_copy(origin))
-            self._offset = max(self._offset, offset)
+            if offset > self._offset:
+                self._offset = offset
             if message.user_id in batch.users and (not isinstance(message, Request) or message.events):
                 batch.decode()
             if isinstance(message, Event):
@@ -92,10 +93,9 @@ class Partition:
                 return
             if preference.is_repeat(user, event, is_inline):
                 return
-            user.user_id, user.active_at = (
-                user_id,
-                max(user.active_at, origin.time if origin else event.timestamp),
-            )
+            user.user_id, seen_at = user_id, origin.time if origin else event.timestamp
+            if seen_at > user.active_at:
+                user.active_at = seen_at
             self._change_groups(preference.learn(user, observation, self.snapshot.signals), offset)
             tables.put_user(user_id, user)
             if observation.is_positive:

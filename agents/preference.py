@@ -88,8 +88,8 @@ def learn(user: User, observation: Observation, signals: Mapping[str, Signal]) -
     event = observation.event
     changes: list[Change] = []
     time, item_id, old_group = event.timestamp, event.item_id, group_of(user)
-    if event.group is not None:
-        user.stated_group = max(user.stated_group or (NEVER, ""), (time, event.group))
+    if event.group is not None and (stated_group := (time, event.group)) > (user.stated_group or (NEVER, "")):
+        user.stated_group = stated_group
     user.positives += observation.is_positive
     if (group := group_of(user)) != old_group:
         for trace in (*user.reactions, *user.impressions):

@@ -5,6 +5,7 @@ burst. The load is then open-loop: Poisson arrivals at a half and a quarter of t
 """
 
 import asyncio
+import gc
 import itertools
 import json
 import random
@@ -58,6 +59,9 @@ async def flow_of_events(bus, producer):
 async def latencies(bus, rest, due_after):
     """Seconds for each request, where `rest` is the end of its JSON and `due_after` its time to be sent."""
     consumer = AIOKafkaConsumer(bootstrap_servers=bus.settings.broker)
+    # The load's own pauses would be charged to the worker.
+    gc.collect()
+    gc.disable()
     async with consumer, workload.open_producer(bus.settings.broker) as producer:
         partitions = [TopicPartition(bus.settings.topic("recommendations"), number) for number in range(8)]
         consumer.assign(partitions)
@@ -84,6 +88,7 @@ async def latencies(bus, rest, due_after):
                     taken.append(time.perf_counter() - due[answer["request_id"]])
         await asking
         flow.cancel()
+    gc.enable()
     return np.array(taken)
 
 

@@ -1,5 +1,7 @@
 """The `slatepace` command. Each command imports what it needs when it runs, so that help is quick."""
 
+import gc
+
 import typer
 
 from slatepace.cli import backtest, bus, demo, experiment, feed, operations, replay, simulate, train
@@ -15,6 +17,8 @@ app = typer.Typer(
 
 @app.callback()
 def main(context: typer.Context) -> None:
+    # A log makes millions of records and no cycles; by default, looking for some takes a fifth of a replay.
+    gc.set_threshold(20_000, 20, 100)
     context.with_resource(reported_plainly())
 
 

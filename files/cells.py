@@ -33,6 +33,7 @@ TWO_DEFAULTS = datetime(2000, 1, 1), datetime(2004, 3, 3)
 SIGN_AFTER = re.compile(r"\((.+)\)|(.+)-")
 PER_SECOND = {"epoch-s": 1, "epoch-ms": 1e3, "epoch-us": 1e6, "epoch-ns": 1e9}
 SPREADSHEET_DAY_ZERO = datetime(1899, 12, 30)
+PLAINLY_EPOCH = 1e8, 1e13
 # A column of numbers that all lie in one of these spans is more likely this than epoch times.
 DISGUISED_DATES = {
     "%Y": (1800, 2100),
@@ -103,7 +104,13 @@ class Cells:
             if is_text:
                 # Epoch seconds are common and seldom repeat, so remembering them only costs time.
                 return float(cell) if len(cell) == 10 and cell.isdecimal() and not has_layout else read(cell)
-            return self.time(str(cell)) if type(cell) in (int, float) and cell == cell else read(cell)
+            if type(cell) not in (int, float) or cell != cell:
+                return read(cell)
+            return (
+                float(cell)
+                if PLAINLY_EPOCH[0] < cell < PLAINLY_EPOCH[1] and not has_layout
+                else self.time(str(cell))
+            )
 
         return read_time
 
@@ -171,7 +178,7 @@ class Cells:
             raise ValueError(f"{self.column}: {text!r} is not a time written as {layout}") from None
 
     def _undisguised(self, number: float) -> float:
-        if 1e8 < number < 1e13:
+        if PLAINLY_EPOCH[0] < number < PLAINLY_EPOCH[1]:
             return number
         for layout, (low, high) in list(self._disguises.items()):
             if low <= number < high:

@@ -11,6 +11,7 @@ SHARED: dict[str, Any] = {"no_cfunc_wrapper": True, "error_model": "numpy"}
 ENTRY_POINT: dict[str, Any] = SHARED | {"cache": True, "nogil": True}
 HELPER: dict[str, Any] = SHARED | {"_nrt": False, "no_cpython_wrapper": True}
 INLINED: dict[str, Any] = HELPER | {"forceinline": True}
+ANY_ORDER = {"reassoc", "contract", "nsz", "arcp", "nnan"}
 
 
 def compiled(function: Callable[P, R]) -> Callable[P, R]:
@@ -29,3 +30,8 @@ def compiled_in_place(function: Callable[P, R]) -> Callable[P, R]:
 def inlined(function: Callable[P, R]) -> Callable[P, R]:
     """For such helpers in the innermost loops: a call would copy every field of a pool to the stack."""
     return cast(Callable[P, R], numba.njit(**INLINED)(function))
+
+
+def vectorised(function: Callable[P, R]) -> Callable[P, R]:
+    """Lets sums be taken in any order, which vector instructions need."""
+    return cast(Callable[P, R], numba.njit(**ENTRY_POINT, fastmath=ANY_ORDER)(function))

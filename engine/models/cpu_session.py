@@ -1,5 +1,7 @@
 """Slates in progress on the CPU, without torch."""
 
+import math
+
 import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
@@ -9,6 +11,19 @@ from slatepace.engine.models.weights import KEY, MERGE, QUERY, REPEAT_SCALE, VAL
 
 # Tabulating triples the memory that embeddings take.
 TABULATE_UP_TO = 50_000
+CACHE_LINE = 64
+
+
+def _aligned(shape: tuple[int, ...]) -> Floats:
+    """An empty array that starts on a cache line, so that no vector is read across two."""
+    room = np.empty(math.prod(shape) + CACHE_LINE // 4, np.float32)
+    return room[-room.ctypes.data % CACHE_LINE // 4 :][: math.prod(shape)].reshape(shape)
+
+
+def _aligned_copy(array: Floats) -> Floats:
+    copy = _aligned(array.shape)
+    copy[:] = array
+    return copy
 
 
 def _first_projections(embeddings: Floats, matrices: Floats, biases: Floats) -> Floats:
@@ -34,14 +49,17 @@ def _folded_attention(matrices: Floats, biases: Floats, heads: int) -> tuple[Flo
         np.einsum("bihd,bhdj->bhij", values, merges).reshape(blocks, -1, width),
         np.einsum("bi,bij->bj", biases[:, VALUE], matrices[:, MERGE]) + biases[:, MERGE],
     )
-    return tuple(np.ascontiguousarray(array, np.float32) for array in folded)
+    return tuple(map(_aligned_copy, folded))
 
 
 class CpuModel:
     def __init__(self, weights: Weights, heads: int) -> None:
         embeddings, item_biases, matrices, biases, gain, repeat = self.weights = weights
         tabulated = embeddings if len(item_biases) <= TABULATE_UP_TO else embeddings[:0]
-        projections = _first_projections(tabulated, matrices, biases)
+        projections, matrices = (
+            _aligned_copy(_first_projections(tabulated, matrices, biases)),
+            _aligned_copy(matrices),
+        )
         folded = _folded_attention(matrices, biases, heads)
         # A plain tuple, because numba takes longer to recognise a named one on each call.
         self.arrays = embeddings, projections, matrices, biases, folded, gain, recency_slopes(heads)
@@ -54,7 +72,7 @@ class CpuSession:
         self._embeddings, self._item_biases = model.weights[:2]
         self._shift, self._last = model.repeat_shift, np.empty(rows, np.int64)
         self._latest = np.empty((rows, width), np.float32)
-        cache = np.empty((rows, blocks, length + slots, width), np.float32)
+        cache = _aligned((rows, blocks, length + slots, width))
         self._state = model.arrays, cache, np.empty(rows, np.int64), self._latest, self._last
         kernels.prefill(*self._state, windows)
 

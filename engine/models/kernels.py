@@ -7,44 +7,30 @@ attends to them directly, through matrices that have the key and value projectio
 import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
-from slatepace.engine.models.layers import (
-    add_linear,
-    attend_each,
-    attend_last,
-    dots,
-    f32,
-    gathered,
-    linear,
-    normalised,
-    vectorised,
-)
-from slatepace.engine.models.weights import HIDDEN, KEY, MERGE, OUTPUT, QUERY, VALUE
+from slatepace.engine.compiled import vectorised
+from slatepace.engine.models.attention import attend_each, attend_last, padded_length
+from slatepace.engine.models.layers import feed_forward, gathered, linear, normalised
+from slatepace.engine.models.products import ADD, NO_FLOOR, TILE_ROWS, dots, f32, product
+from slatepace.engine.models.weights import KEY, MERGE, QUERY, VALUE
 
 # Histories are encoded a few at a time, so that their activations stay in the processor's cache.
 PREFILL_ROWS = 4
 
 
 @vectorised
-def _feed_forward(states: Floats, matrices: Floats, biases: Floats) -> None:
-    hidden = linear(normalised(states), matrices[HIDDEN], biases[HIDDEN], 0.0)
-    add_linear(states, hidden, matrices[OUTPUT], biases[OUTPUT])
-
-
-@vectorised
-def _one_head(projected: Floats, rows: Ints, first: int, size: int, scale: float) -> Floats:
-    part = np.empty((len(rows), size), f32)
-    for place, row in enumerate(rows):
-        own = projected[row][first:]
-        for column in range(size):
-            part[place, column] = own[column] * f32(scale)
-    return part
+def _projected(model: tuple, block: int, layer: int, tokens: Ints, normal: Floats) -> Floats:
+    _, projections, matrices, biases, _, _, _ = model
+    if block == 0 and projections.size:
+        return gathered(projections[layer], tokens, 1.0)
+    return linear(normal, matrices[block, layer], biases[block, layer], NO_FLOOR)
 
 
 @vectorised
 def _encode(model: tuple, cache: Floats, tokens: Ints, bounds: Ints) -> None:
     """Fills `cache[i]` from `tokens[bounds[i]:bounds[i + 1]]`. Of the last block it takes only the input."""
-    embeddings, projections, matrices, biases, _, gain, slopes = model
+    embeddings, _, matrices, biases, _, gain, slopes = model
     states, size = gathered(embeddings, tokens, np.sqrt(len(gain))), len(gain) // len(slopes)
+    scratch, zeros = np.zeros((size + TILE_ROWS + 1, padded_length(cache.shape[2])), f32), np.zeros(size, f32)
     for block in range(len(matrices)):
         normal = normalised(states)
         for row in range(len(cache)):
@@ -53,46 +39,37 @@ def _encode(model: tuple, cache: Floats, tokens: Ints, bounds: Ints) -> None:
                 kept[index] = own[index]
         if block == len(matrices) - 1:
             return
-        if block == 0 and projections.size:
-            queries, keys, values, places = projections[QUERY], projections[KEY], projections[VALUE], tokens
-        else:
-            queries = linear(normal, matrices[block, QUERY], biases[block, QUERY], -np.inf)
-            keys = linear(normal, matrices[block, KEY], biases[block, KEY], -np.inf)
-            values = linear(normal, matrices[block, VALUE], biases[block, VALUE], -np.inf)
-            places = np.arange(len(tokens))
+        queries, keys, values = [
+            _projected(model, block, layer, tokens, normal) for layer in (QUERY, KEY, VALUE)
+        ]
         for row in range(len(cache)):
-            start, end = bounds[row], bounds[row + 1]
-            for head in range(len(slopes) if end > start else 0):
-                first = head * size
+            for head in range(len(slopes)):
+                part = slice(bounds[row], bounds[row + 1]), slice(head * size, (head + 1) * size)
                 attend_each(
-                    _one_head(queries, places[start:end], first, size, 1 / np.sqrt(size)),
-                    _one_head(keys, places[start:end], first, size, 1.0),
-                    _one_head(values, places[start:end], first, size, 1.0),
-                    slopes[head],
-                    normal[start:end],
-                    first,
+                    queries[part], keys[part], values[part], slopes[head], normal[part], scratch, zeros
                 )
-        add_linear(states, normal, matrices[block, MERGE], biases[block, MERGE])
-        _feed_forward(states, matrices[block], biases[block])
+        product(normal, matrices[block, MERGE], biases[block, MERGE], states, NO_FLOOR, ADD)
+        feed_forward(states, matrices[block], biases[block])
 
 
 @vectorised
 def _step(model: tuple, cache: Floats, lengths: Ints, latest: Floats, rows: Ints, tokens: Ints) -> None:
     embeddings, _, matrices, biases, (readers, reader_biases, writers, writer_biases), gain, slopes = model
-    states, scratch = gathered(embeddings, tokens, np.sqrt(len(gain))), np.empty(cache.shape[2], f32)
+    states, zeros = gathered(embeddings, tokens, np.sqrt(len(gain))), np.zeros(len(gain), f32)
+    shares, counting = np.empty((len(slopes), padded_length(cache.shape[2])), f32), np.arange(cache.shape[2])
     for row in rows:
         lengths[row] += 1
     for block in range(len(matrices)):
         normal = normalised(states)
-        probes = linear(normal, readers[block], reader_biases[block], -np.inf)
+        probes = linear(normal, readers[block], reader_biases[block], NO_FLOOR)
         by_head = probes.reshape(len(rows), len(slopes), len(gain))
         for index, row in enumerate(rows):
             length = lengths[row]
             for column in range(len(gain)):
                 cache[row, block, length - 1, column] = normal[index, column]
-            attend_last(by_head[index], cache[row, block][:length], slopes, scratch[:length])
-        add_linear(states, probes, writers[block], writer_biases[block])
-        _feed_forward(states, matrices[block], biases[block])
+            attend_last(by_head[index], cache[row, block][:length], slopes, shares, counting, zeros)
+        product(probes, writers[block], writer_biases[block], states, NO_FLOOR, ADD)
+        feed_forward(states, matrices[block], biases[block])
     normal = normalised(states)
     for index, row in enumerate(rows):
         for column in range(len(gain)):
@@ -156,7 +133,7 @@ def score_candidates(
 ) -> Floats:
     if len(candidates) != len(latest):
         raise IndexError("score takes one list of candidates for each row")
-    scores, items = np.empty(candidates.shape, f32), np.empty(candidates.shape[1], np.uint64)
+    scores, items = np.empty(candidates.shape, f32), np.empty(candidates.shape[1], np.int64)
     for row in range(len(candidates)):
         for place in range(len(items)):
             if candidates[row, place] >= len(item_biases):

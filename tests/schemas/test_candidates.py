@@ -6,7 +6,11 @@ from pydantic import ValidationError
 
 from slatepace.schemas.errors import describe
 from slatepace.schemas.fields import MAX_CANDIDATES
-from slatepace.schemas.inputs import Request
+from slatepace.schemas.inputs import LONG_REQUEST_BYTES, Request
+
+
+def long_request(**fields):
+    return json.dumps({"request_id": 1, "user_id": 1, "unknown": "x" * LONG_REQUEST_BYTES} | fields).encode()
 
 
 def test_every_spelling_of_a_candidate_survives_json():
@@ -33,5 +37,33 @@ def test_every_spelling_of_a_candidate_survives_json():
 )
 def test_a_bad_candidate_is_named(candidates, message):
     with pytest.raises(ValidationError) as refusal:
-        Request.model_validate_json(json.dumps({"request_id": 1, "user_id": 1, "candidates": candidates}))
+        Request.from_json(long_request(candidates=candidates))
     assert message in describe(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {},
+        {"candidates": None},
+        {"candidates": []},
+        {"candidates": ["a", "é"], "k": 3, "filter": {"tags": "x"}, "timestamp": "2025-01-01"},
+        {"candidates": [1, 2.0, "007"], "events": [{"item_id": 1, "type": "click", "timestamp": 5}]},
+        {"candidates": [{"item_id": 1, "score": 2}, {"item_id": "b", "score": "0.5"}, "c"]},
+        {"candidates": [{"item_id": "a", "score": float("nan")}, {"item_id": "b", "score": "-inf"}]},
+        {"candidates": ["a"], "k": 0},
+        {"candidates": ["a"], "user_id": None},
+        {"candidates": [True]},
+        {"candidates": "a"},
+        {"candidates": ["a" * 257]},
+    ],
+    ids=lambda fields: str(fields)[:50],
+)
+def test_a_long_request_is_read_as_pydantic_reads_it(fields):
+    def outcome(read):
+        try:
+            return read(long_request(**fields)).model_dump_json(exclude_unset=True)
+        except ValidationError as error:
+            return describe(error)
+
+    assert outcome(Request.from_json) == outcome(Request.model_validate_json)

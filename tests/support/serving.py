@@ -2,6 +2,7 @@
 
 import itertools
 import tomllib
+from collections import namedtuple
 
 from slatepace.agents.answer import Answer
 from slatepace.schemas.inputs import Event, Item, Request
@@ -9,6 +10,7 @@ from slatepace.schemas.policy import Policy
 from slatepace.streams.local.pipeline import Pipeline
 
 NOW = 1_700_000_000.0
+Answered = namedtuple("Answered", "recommendation pacing")
 
 
 def policy_of(text):
@@ -38,7 +40,8 @@ class Shop:
 
     def ask(self, user_id="ann", later=0.0, **fields):
         names = {"request_id": f"r{next(self._numbers)}", "user_id": user_id, "timestamp": NOW + later}
-        return next(each for each in self.send(Request(**names | fields)) if isinstance(each, Answer))
+        answer = next(each for each in self.send(Request(**names | fields)) if isinstance(each, Answer))
+        return Answered(answer.recommendation, answer.pacing)
 
     def slate(self, user_id="ann", **fields):
         """The numbers of the items served."""

@@ -93,18 +93,18 @@ def test_prices_match_a_plain_loop_and_the_batched_form():
         assert measure(pool, rows)[1, :3] == pytest.approx([*traits[expected].mean(axis=0), distance])
 
 
-def test_the_shortlist_holds_the_best_open_items_and_the_best_of_each_kind():
+@pytest.mark.parametrize(("k", "precision"), [(5, "f8"), (5, "f4"), (120, "f8")])
+def test_the_shortlist_holds_the_best_open_items_and_the_best_of_each_kind(k, precision):
     for seed in range(60):
         rng = np.random.default_rng(seed)
         size = rng.integers(10, 5000)
-        scores, precedence = rng.normal(size=size).round(seed % 3), rng.random(size)
-        kinds = rng.choice(4, size, p=[0.9, 0.09, 0.007, 0.003]).astype(np.int32)
+        scores, precedence = rng.normal(size=size).round(seed % 4 - 1).astype(precision), rng.random(size)
+        kinds = rng.choice(4, size, p=[0.9, 0.09, 0.007, 0.003])
         states = rng.choice([OPEN, SHOWN, BARRED], size, p=rng.dirichlet([2, 1, 1])).astype(np.int8)
         order = np.lexsort((-precedence, -scores))
-        expected = set(order[states[order] == OPEN][:100])
+        expected = set(order[states[order] == OPEN][: max(100, 2 * k)])
         for kind in range(4):
-            fresh, shown = (order[(kinds[order] == kind) & (states[order] == s)][:5] for s in (OPEN, SHOWN))
-            expected |= {*fresh, *(shown if len(fresh) < 5 else ())}
-        assert shortlist(scores, states, precedence, Kinds.of(kinds), 5).tolist() == [
-            i for i in order if i in expected
-        ]
+            fresh, shown = (order[(kinds[order] == kind) & (states[order] == s)][:k] for s in (OPEN, SHOWN))
+            expected |= {*fresh, *(shown if len(fresh) < k else ())}
+        found = shortlist(scores, states, precedence, Kinds.of(kinds), k)
+        assert found.tolist() == [item for item in order if item in expected]

@@ -3,7 +3,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
-from slatepace.engine.models import cpu_session, layers, sasrec
+from slatepace.engine.models import cpu_session, sasrec
 from slatepace.engine.models.sasrec import SasrecScorer
 from slatepace.engine.models.scorer import Retriever
 from slatepace.schemas.errors import InputError
@@ -17,6 +17,8 @@ from support.scorers import SMALL, names, on_torch, random_sasrec
         {},
         {"blocks": 1, "heads": 1, "max_history": 1},
         {"blocks": 1, "heads": 16},
+        {"width": 64, "max_history": 23},
+        {"width": 88, "heads": 4, "max_history": 34},
         {"blocks": 3, "heads": 3, "width": 15, "max_history": 50},
     ],
     ids=str,
@@ -48,13 +50,6 @@ def test_a_state_depends_on_no_later_token_and_no_earlier_history():
         states = network(torch.tensor([[1, 2, 40, 3, 4, 5], [7, 8, 40, 3, 4, 9]]))
     assert_allclose(states[0, 2:5], states[1, 2:5], atol=1e-5)
     assert not np.allclose(states[0, 5], states[1, 5], atol=1e-2)
-
-
-def test_the_vectorised_exponential_is_exact_to_rounding():
-    logits = np.linspace(-50, 0, 10_001, dtype=np.float32)
-    expected = np.exp(logits.astype(float))
-    layers.exponentiate(logits)
-    assert_allclose(logits, expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,136 @@
+"""What is kept, done ahead or done together gives the answer of the plain way."""
+
+import json
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from slatepace.agents.catalogue import Catalogue
+from slatepace.agents.offer import Offer
+from slatepace.agents.partition import Delivery, Partition
+from slatepace.agents.recent import Recent
+from slatepace.agents.records import User
+from slatepace.agents.snapshot import Snapshot
+from slatepace.schemas.candidates import CandidateList
+from slatepace.schemas.inputs import Forget, Item, Request
+from slatepace.schemas.outputs import Pacing
+from support.serving import NOW, Shop, event
+
+RULES = """
+quota = [
+    { name = "indie", match = { tags = "indie" }, min_share = 0.3 },
+    { name = "authors", per = "author", max_count = 2 },
+]
+"""
+
+
+def messages_of(rng, count):
+    for number in range(count):
+        user, item = f"u{rng.integers(9)}", f"i{rng.integers(30)}"
+        choices = [
+            event("click", item, 1000 - number, user, event_id=str(rng.integers(count))),
+            event("impression", item, 1000 - number, user, group=f"g{number % 3}"),
+            event("like", item, 1000 - number, None, event_id=str(number)),
+            Request(request_id=str(number), user_id=user, timestamp=NOW),
+            Forget(user_id=user, timestamp=NOW - 1000 + number),
+        ]
+        yield choices[rng.choice(5, p=[0.4, 0.3, 0.1, 0.18, 0.02])]
+
+
+def checkpoints_of(messages, kept_bytes):
+    store, checkpoints = {}, []
+    partition = Partition(0, Snapshot(), store, kept_bytes=kept_bytes)
+    for start in range(0, len(messages), 10):
+        partition.handle(Delivery(messages[offset], offset) for offset in range(start, start + 10))
+        checkpoints.append(partition.checkpoint())
+        for stage in checkpoints[-1].stages:
+            store |= stage
+    return checkpoints
+
+
+@pytest.mark.parametrize("kept_bytes", [300, 5000, 10**9])
+def test_keeping_records_changes_no_checkpoint(kept_bytes):
+    messages = list(messages_of(np.random.default_rng(0), 600))
+    assert checkpoints_of(messages, kept_bytes) == checkpoints_of(messages, 0)
+
+
+def test_the_oldest_kept_records_make_room():
+    recent = Recent(100)
+    for key in "abc":
+        recent.put(key, User(user_id=key), 40)
+    assert [recent.take(key)[1] for key in "abcc"] == [0, 40, 40, 0]
+    recent.put("large", User(), 101)
+    assert recent.take("large") == (None, 0)
+
+
+def test_sums_read_ahead_stay_unseen_and_the_latest_counts():
+    checkpoints = checkpoints_of(list(messages_of(np.random.default_rng(1), 600)), 0)
+    plain, ahead = Snapshot(), Snapshot()
+    for checkpoint in checkpoints:
+        plain.put_sums(checkpoint.sums)
+        ahead.put_sums(checkpoint.sums)
+        ahead.sums.read_ahead(5)
+    assert not ahead.catalogue.ids
+    assert not len(ahead.sums.tally(None).items)
+
+    def by_id(snapshot):
+        snapshot.refresh()
+        rows, (items, sums) = (
+            snapshot.catalogue.indices(sorted(plain.catalogue.ids)),
+            snapshot.sums.tally("g1"),
+        )
+        evidence = np.zeros((snapshot.catalogue.rows, 3))
+        evidence[items] = sums
+        return np.hstack([snapshot.sums.counts(), evidence])[rows]
+
+    expected = by_id(plain)
+    assert expected[:, -3:].any()
+    assert_allclose(by_id(ahead), expected)
+
+
+def test_a_batch_across_partitions_gives_each_user_their_own_slate():
+    shop, users = Shop(RULES), [f"u{number}" for number in range(30)]
+    shop.send(*(event("click", f"i{number % 12}", 60, user) for number, user in enumerate(users)))
+    requests = [Request(request_id=user, user_id=user, timestamp=NOW) for user in users]
+    together = shop.send(*requests)
+    assert together == [shop.send(request)[0] for request in requests]
+    assert len({str(answer.recommendation.items) for answer in together}) > 5
+
+
+def test_pacing_is_written_as_its_model_would_write_it():
+    (answer,) = Shop(RULES).send(Request(request_id='"\n', user_id="ann", timestamp=NOW))
+    assert len(answer.pacing_json) == 10
+    for line in answer.pacing_json:
+        assert json.loads(line) == Pacing.model_validate_json(line, strict=True).model_dump()
+
+
+def test_places_in_a_list_are_those_that_a_search_finds():
+    rng, catalogue = np.random.default_rng(0), Catalogue()
+    for number in range(20):
+        catalogue.intern(str(number))
+    asked = [str(number) for number in range(40)]
+    for size in range(60):
+        ids = rng.choice(asked[20 * (size % 3 == 0) :], size).tolist()
+        offer, distinct = (
+            Offer.listed(catalogue, CandidateList(ids, [None] * size), True),
+            [*dict.fromkeys(ids)],
+        )
+        assert offer.ids_at(np.arange(offer.size)) == distinct
+        assert offer.places(asked).tolist() == [distinct.index(i) if i in distinct else -1 for i in asked]
+
+
+def test_availability_follows_the_clock_both_ways_and_every_edit():
+    rng, catalogue, items = np.random.default_rng(0), Catalogue(), {}
+    for _ in range(600):
+        if rng.random() < 0.2 or not items:
+            times = {name: rng.choice([None, 2, 5, 8]) for name in ("published_at", "expires_at")}
+            item = Item(item_id=str(rng.integers(6)), available=bool(rng.random() < 0.8), **times)
+            catalogue.put(item)
+            items[item.item_id] = item
+        now = rng.integers(10)
+        expected = [
+            not item.available or (item.published_at or 0) > now or (item.expires_at or 99) <= now
+            for item in items.values()
+        ]
+        assert catalogue.availability(now).is_out[:-1].tolist() == expected

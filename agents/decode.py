@@ -59,10 +59,11 @@ def decode_requests(
     for (decoder, is_fed_back), batch in batches.items():
         pools, prices = [work.pool for work in batch if work.pool], np.array([work.prices for work in batch])
         feedback = None
-        if is_fed_back and session:
-            rows, own = np.array([work.task.session_row for work in batch]), [work.task for work in batch]
+        if is_fed_back and session is not None:
+            own, size = [work.task for work in batch], sum(len(task.history) > 0 for task in tasks)
             items = [task.model_items(pool.items) for task, pool in zip(own, pools, strict=True)]
-            feedback = Feedback(session.rows(rows), items, [task.feedback_strength for task in own])
+            rows, strengths = [task.session_row for task in own], [task.feedback_strength for task in own]
+            feedback = Feedback(session, size, rows, items, strengths)
         for work, decoded in zip(batch, decode(pools, prices, decoders[decoder], feedback), strict=True):
             work.decoded = decoded
     return works

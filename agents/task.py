@@ -12,7 +12,6 @@ from slatepace.agents.preference import MOST_HISTORY, group_of, history_of, with
 from slatepace.agents.records import User
 from slatepace.agents.rulebook import Rules
 from slatepace.agents.scoring import Logits, logits_of, model_history, relevance_of
-from slatepace.agents.sessions import SharedSession
 from slatepace.agents.snapshot import Snapshot, Variant
 from slatepace.agents.view import View
 from slatepace.engine.arrays import Floats, Ints
@@ -20,6 +19,7 @@ from slatepace.engine.decoding.pool import BARRED, OPEN, Features, Pool
 from slatepace.engine.decoding.prepare import prepare
 from slatepace.engine.decoding.rules import Columns
 from slatepace.engine.decoding.shortlist import DEPTH, shortlist
+from slatepace.engine.models.scorer import Session
 from slatepace.engine.relevance import SETTINGS, Setting
 from slatepace.schemas.inputs import Request
 
@@ -121,7 +121,7 @@ class Task:
         return bool(((places >= 0) & (self.states[places] == OPEN)).all())
 
 
-def score_together(tasks: Sequence[Task]) -> SharedSession | None:
+def score_together(tasks: Sequence[Task]) -> Session | None:
     """Screens and scores the tasks. The session has a row for each one with a history."""
     personal = [task for task in tasks if len(task.history)]
     for task in tasks:
@@ -139,5 +139,5 @@ def score_together(tasks: Sequence[Task]) -> SharedSession | None:
         offers = [task.offer for task in personal]
         for task, logits in zip(personal, logits_of(personal[0].view, session, offers), strict=True):
             task.score(logits)
-        return SharedSession(session, len(personal))
+        return session
     return None

@@ -14,12 +14,12 @@ from slatepace.engine.arrays import Floats, Ints, Mask
 from slatepace.engine.decoding.kinds import Kinds
 from slatepace.engine.decoding.loop import Feedback, decode
 from slatepace.engine.decoding.objectives import measure
-from slatepace.engine.decoding.paced import PacedDecoder
 from slatepace.engine.decoding.pool import Pool
 from slatepace.engine.decoding.prepare import prepare
 from slatepace.engine.decoding.rules import ETA, LOW, Bound, Columns, limits_of
 from slatepace.engine.decoding.search import find_plan
 from slatepace.engine.decoding.shortlist import shortlist
+from slatepace.engine.decoding.stepwise import PacedDecoder
 from slatepace.engine.preference.objectives import OBJECTIVES
 from slatepace.engine.preference.statistics import POPULARITY_SPANS
 from slatepace.schemas.rules import share_of_slots
@@ -102,6 +102,12 @@ def add_feedback_slates(case: Case, task: Task, levels: Sequence[float]) -> None
     if task.view.model and len(task.history) and task.feedback_strength:
         session = task.view.model.scorer.start([task.history] * len(pools), case.k)
         items = task.model_items(case.pool.items)
-        feedback = Feedback(session, [items] * len(pools), [task.feedback_strength] * len(pools))
+        feedback = Feedback(
+            session,
+            len(pools),
+            range(len(pools)),
+            [items] * len(pools),
+            [task.feedback_strength] * len(pools),
+        )
     slates = decode(pools, np.tile(NO_PRICES, (len(pools), 1)), PacedDecoder, feedback)
     case.ready.update({("feedback", level): each.rows for level, each in zip(levels, slates, strict=True)})

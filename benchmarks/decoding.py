@@ -5,10 +5,10 @@ import torch
 
 from slatepace.engine.decoding import Bound
 from slatepace.engine.decoding.loop import Feedback, decode
-from slatepace.engine.decoding.paced import PacedDecoder
 from slatepace.engine.decoding.pool import Features
 from slatepace.engine.decoding.prepare import prepare
 from slatepace.engine.decoding.rules import columns_of, limits_of
+from slatepace.engine.decoding.stepwise import PacedDecoder
 from slatepace.engine.models.sasrec import SasrecScorer
 from slatepace.engine.models.settings import TrainSettings
 from timing import Row, best_seconds, table
@@ -59,7 +59,9 @@ class Workload:
                 prepare(row, self.states, self.features, columns, limits, self.k)
                 for row in session.score(None)
             ]
-            feedback = Feedback(session, [pool.items for pool in pools], [FEEDBACK] * batch)
+            feedback = Feedback(
+                session, batch, range(batch), [pool.items for pool in pools], [FEEDBACK] * batch
+            )
             decoded = decode(pools, np.repeat(prices[None], batch, axis=0), PacedDecoder, feedback)
             found += [pool.items[each.rows] for pool, each in zip(pools, decoded, strict=True)]
         return np.array(found)

@@ -16,7 +16,7 @@ from slatepace.engine.decoding import Bound
 from slatepace.engine.decoding.library import pool_from_arrays
 from slatepace.engine.decoding.loop import decode
 from slatepace.engine.decoding.objectives import measure
-from slatepace.engine.decoding.paced import PacedDecoder
+from slatepace.engine.decoding.stepwise import PacedDecoder
 from slatepace.engine.fronts.build import price_front
 from slatepace.engine.fronts.moead import Search, weight_vectors
 from slatepace.engine.fronts.prices import measured_at

@@ -7,9 +7,10 @@ import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints, padded
 from slatepace.engine.compiled import compiled
-from slatepace.engine.decoding.paced import PacedDecoder
 from slatepace.engine.decoding.paper import PaperDecoder
 from slatepace.engine.decoding.pool import Pool
+from slatepace.engine.decoding.stepwise import PacedDecoder
+from slatepace.engine.decoding.whole import feed_back, whole_slate
 from slatepace.engine.models.scorer import Session
 
 
@@ -39,49 +40,69 @@ class Decoded(NamedTuple):
 
 
 class Feedback(NamedTuple):
-    """A session with a row for each pool, the model's index of each pool's items (or −1), and how many
-    points of score an item moves when its logit moves by one."""
+    """A session and, for each pool: its row there, the model's index of its items (or −1), and how many
+    points of score an item moves when its logit moves by one. The session has `size` rows in all."""
 
     session: Session
+    size: int
+    rows: Sequence[int]
     model_items: Sequence[Ints]
     strengths: Sequence[float]
-
-
-@compiled
-def _shifted(relevance: Floats, before: Floats, after: Floats, items: Ints, strengths: Floats) -> Floats:
-    """Only a change against the pool's mean counts, so items new to the model keep their place."""
-    shifted = relevance.copy()
-    for row in range(len(items)):
-        total, known = 0.0, 0
-        for column in range(items.shape[1]):
-            if items[row, column] >= 0 and np.isfinite(after[row, column] - before[row, column]):
-                total, known = total + (after[row, column] - before[row, column]), known + 1
-        for column in range(items.shape[1]):
-            change = after[row, column] - before[row, column]
-            if items[row, column] >= 0 and np.isfinite(change):
-                shifted[row, column] += strengths[row] * (change - total / known)
-    return shifted
 
 
 def decode(
     pools: Sequence[Pool], prices: Floats, factory: DecoderFactory, feedback: Feedback | None = None
 ) -> list[Decoded]:
+    if factory is PacedDecoder and feedback is None:
+        return [
+            Decoded(*whole_slate(pool, own, None, 0, pool.items, 0.0))
+            for pool, own in zip(pools, prices, strict=True)
+        ]
+    if (
+        factory is PacedDecoder
+        and feedback
+        and (arrays := getattr(feedback.session, "compiled_arrays", None))
+    ):
+        each = zip(pools, prices, feedback.rows, feedback.model_items, feedback.strengths, strict=True)
+        return [
+            Decoded(*whole_slate(pool, own, arrays, row, items, strength / pool.unit))
+            for pool, own, row, items, strength in each
+        ]
+    return _position_by_position(pools, factory(pools, prices), feedback)
+
+
+def _position_by_position(
+    pools: Sequence[Pool], decoder: Decoder, feedback: Feedback | None
+) -> list[Decoded]:
     lengths, rule_counts = [len(pool.plan) for pool in pools], [len(pool.limits) for pool in pools]
-    relevance = start = padded([pool.relevance for pool in pools], 0.0)
+    relevance = base = padded([pool.relevance for pool in pools], 0.0)
+    shape, rows = (len(pools), max(lengths)), np.arange(len(pools))
     if feedback:
-        items = padded(feedback.model_items, -1)
+        # The session's other rows stand still.
+        own, items = np.array(feedback.rows), np.full((feedback.size, base.shape[1]), -1)
+        items[own], fed = padded(feedback.model_items, -1), np.full(feedback.size, -1)
         strengths = np.divide(feedback.strengths, [pool.unit for pool in pools])
         before = feedback.session.score(items)
-    shape, decoder, rows = (len(pools), max(lengths)), factory(pools, prices), np.arange(len(pools))
     slates, forced, relevances = np.zeros(shape, np.int64), np.zeros(shape, np.int64), np.zeros(shape)
     multipliers = np.zeros((*shape, max(rule_counts)))
     for position in range(shape[1]):
         slates[:, position] = chosen = decoder.pick(position, relevance, multipliers, forced)
         relevances[:, position] = relevance[rows, chosen]
         if feedback and position + 1 < shape[1]:
-            feedback.session.advance(items[rows, chosen])
-            relevance = _shifted(start, before, feedback.session.score(items), items, strengths)
+            fed[own] = items[own, chosen]
+            feedback.session.advance(fed.copy())
+            relevance = _fed_back(base, before, feedback.session.score(items), items, own, strengths)
     return [
         Decoded(slates[row, :k], relevances[row, :k], multipliers[row, :k, :rules], forced[row, :k])
         for row, (k, rules) in enumerate(zip(lengths, rule_counts, strict=True))
     ]
+
+
+@compiled
+def _fed_back(
+    base: Floats, before: Floats, after: Floats, items: Ints, rows: Ints, strengths: Floats
+) -> Floats:
+    relevance = np.empty(base.shape)
+    for pool, row in enumerate(rows):
+        feed_back(base[pool], before[row], after[row], items[row], strengths[pool], relevance[pool])
+    return relevance

@@ -5,11 +5,9 @@ item with the most `relevance + Σ λ · contribution` is taken. A quota's λ is
 term for the exposure that it is owed, so its items neither pile up at the top nor sink to the bottom.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numba.typed import List
 
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.compiled import compiled, compiled_in_place
@@ -191,51 +189,28 @@ def slates_at(pool: Pool, prices: Floats) -> Ints:
     return slates
 
 
-# A pool, its draft and progress, and the price of diversity.
-Started = tuple[Pool, Draft, Progress, float]
-
-
 @compiled
-def _started(pool: Pool, prices: Floats) -> Started:
+def start(pool: Pool, prices: Floats) -> tuple[Draft, Progress]:
     progress = _progress_for(pool)
     _set_prices(pool, progress, prices)
-    return pool, draft_of(pool, pool.plan), progress, prices[-1]
+    return draft_of(pool, pool.plan), progress
 
 
-@compiled
-def _batch_of(pool: Pool, prices: Floats) -> list[Started]:
-    batch = List()
-    batch.append(_started(pool, prices))
-    return batch
-
-
-@compiled
-def _extend(batch: list[Started], pool: Pool, prices: Floats) -> None:
-    batch.append(_started(pool, prices))
-
-
-@compiled
-def _pick_each(
-    batch: list[Started], position: int, relevance: Floats, multipliers: Floats, forced: Ints
-) -> Ints:
-    chosen = np.zeros(len(batch), np.int64)
-    for row in range(len(batch)):
-        pool, draft, progress, diversity_price = batch[row]
-        if position < len(pool.plan):
-            _advance(pool, draft, progress, position, relevance[row], diversity_price)
-            chosen[row] = draft.slate[position]
-            for rule, multiplier in enumerate(progress.multipliers):
-                multipliers[row, position, rule] = multiplier
-            if len(pool.limits):
-                forced[row, position] = _rules_that_decided(pool, draft, progress, position)
-    return chosen
-
-
-class PacedDecoder:
-    def __init__(self, pools: Sequence[Pool], prices: Floats) -> None:
-        self._batch = _batch_of(pools[0], prices[0])
-        for row in range(1, len(pools)):
-            _extend(self._batch, pools[row], prices[row])
-
-    def pick(self, position: int, relevance: Floats, multipliers: Floats, forced: Ints) -> Ints:
-        return _pick_each(self._batch, position, relevance, multipliers, forced)
+@compiled_in_place
+def pick(
+    pool: Pool,
+    draft: Draft,
+    progress: Progress,
+    diversity_price: float,
+    position: int,
+    relevance: Floats,
+    multipliers: Floats,
+    forced: Ints,
+) -> int:
+    """The row for this position. It fills in `multipliers[position]` and `forced[position]`."""
+    _advance(pool, draft, progress, position, relevance, diversity_price)
+    for rule, multiplier in enumerate(progress.multipliers):
+        multipliers[position, rule] = multiplier
+    if len(pool.limits):
+        forced[position] = _rules_that_decided(pool, draft, progress, position)
+    return draft.slate[position]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
-from slatepace.engine.compiled import compiled, inlined
+from slatepace.engine.compiled import compiled, inlined, vectorised
 
 LANES_PER_PLACE, BISECTIONS = 6, 8
 MOST_SORTED_BY_COUNTING = 256
@@ -61,7 +61,7 @@ def _reached_by(highest: Floats, count: int) -> float:
     return low
 
 
-@compiled
+@vectorised
 def best_among(
     members: Ints | None, state: int, count: int, scores: Floats, states: Ints, precedence: Floats
 ) -> Ints:
@@ -78,7 +78,8 @@ def best_among(
             place = np.uint64(start + lane)
             item = place if members is None else members[place]
             score, best = scores[item], highest[lane]
-            highest[lane] = np.fmax(score if states[item] == wanted else nothing, best)
+            score = score if states[item] == wanted else nothing
+            highest[lane] = score if score > best else best
     floor, heap, size = _reached_by(highest, count), np.empty(count, np.int64), 0
     for lane in range(lanes):
         if highest[lane] >= floor:

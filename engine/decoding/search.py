@@ -45,15 +45,21 @@ def _list_entrants(pool: Pool, draft: Draft, gains: Floats, one_of_each_kind: bo
 
 
 @compiled_in_place
-def _list_leavers(pool: Pool, draft: Draft, gains: Floats) -> int:
-    """The position of the weakest item of each kind."""
-    leavers, count = draft.leavers, 0
+def _find_leavers(pool: Pool, draft: Draft, gains: Floats) -> None:
+    """For each kind, the position of its weakest item, or −1."""
+    leavers = draft.leavers
     for kind in range(len(leavers)):
         leavers[kind] = -1
     for position, item in enumerate(draft.slate):
         weakest = leavers[pool.kinds[item]]
         if weakest < 0 or gains[item] < gains[draft.slate[weakest]] + TIE:
             leavers[pool.kinds[item]] = position
+
+
+@inlined
+def _list_leavers(pool: Pool, draft: Draft, gains: Floats) -> int:
+    _find_leavers(pool, draft, gains)
+    leavers, count = draft.leavers, 0
     for kind in range(len(leavers)):
         if leavers[kind] >= 0:
             leavers[count], count = leavers[kind], count + 1
@@ -83,15 +89,20 @@ def order_matters(pool: Pool) -> bool:
 @compiled_in_place
 def repair(pool: Pool, draft: Draft, gains: Floats) -> bool:
     """Takes the steps that lose least gain for the breach they remove. False if it gets stuck."""
+    only_weakest_leave = draft.kinds_are_exact and not order_matters(pool)
     while total_breach(pool, draft) > 0:
         before = total_breach(pool, draft)
         if order_matters(pool) and reorder(pool, draft, 0, before - TOLERANCE):
             continue
         least_cost, place, entrant = np.inf, -1, -1
+        _find_leavers(pool, draft, gains)
         for index in range(_list_entrants(pool, draft, gains, draft.kinds_are_exact, -np.inf)):
             item = draft.entrants[index]
             for position in range(len(draft.slate) - 1, -1, -1):
-                loss = max(gains[draft.slate[position]] - gains[item], 0.0)
+                leaver = draft.slate[position]
+                if only_weakest_leave and draft.leavers[pool.kinds[leaver]] != position:
+                    continue
+                loss = max(gains[leaver] - gains[item], 0.0)
                 needed = max(loss / least_cost, TOLERANCE) if least_cost > TIE else np.inf
                 if needed <= before:
                     removed = before - breach_if_replaced(pool, draft, position, item, before - needed)

@@ -61,9 +61,10 @@ class CpuModel:
             _aligned_copy(matrices),
         )
         folded = _folded_attention(matrices, biases, heads)
-        # A plain tuple, because numba takes longer to recognise a named one on each call.
-        self.arrays = embeddings, projections, matrices, biases, folded, gain, recency_slopes(heads)
         self.repeat_shift = float(repeat[0]) * REPEAT_SCALE
+        # A plain tuple, because numba takes longer to recognise a named one on each call.
+        network = embeddings, projections, matrices, biases, folded, gain, recency_slopes(heads)
+        self.arrays = *network, item_biases, self.repeat_shift
 
 
 class CpuSession:
@@ -73,8 +74,8 @@ class CpuSession:
         self._shift, self._last = model.repeat_shift, np.empty(rows, np.int64)
         self._latest = np.empty((rows, width), np.float32)
         cache = _aligned((rows, blocks, length + slots, width))
-        self._state = model.arrays, cache, np.empty(rows, np.int64), self._latest, self._last
-        kernels.prefill(*self._state, windows)
+        self.compiled_arrays = model.arrays, cache, np.empty(rows, np.int64), self._latest, self._last
+        kernels.prefill(*self.compiled_arrays, windows)
 
     def state(self, row: int) -> Floats:
         return self._latest[row]
@@ -85,9 +86,7 @@ class CpuSession:
             kernels.add_biases(scores, self._item_biases, self._last, self._shift)
             return scores
         candidates = np.ascontiguousarray(candidates, np.int64)
-        return kernels.score_candidates(
-            self._embeddings, self._item_biases, self._latest, candidates, self._last, self._shift
-        )
+        return kernels.score_candidates(self.compiled_arrays[0], self._latest, self._last, candidates)
 
     def advance(self, chosen: Ints) -> None:
-        kernels.advance(*self._state, np.ascontiguousarray(chosen, np.int64))
+        kernels.advance(*self.compiled_arrays, np.ascontiguousarray(chosen, np.int64))

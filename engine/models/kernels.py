@@ -19,7 +19,7 @@ PREFILL_ROWS = 4
 
 @vectorised
 def _projected(model: tuple, block: int, layer: int, tokens: Ints, normal: Floats) -> Floats:
-    _, projections, matrices, biases, _, _, _ = model
+    projections, matrices, biases = model[1:4]
     if block == 0 and projections.size:
         return gathered(projections[layer], tokens, 1.0)
     return linear(normal, matrices[block, layer], biases[block, layer], NO_FLOOR)
@@ -28,7 +28,7 @@ def _projected(model: tuple, block: int, layer: int, tokens: Ints, normal: Float
 @vectorised
 def _encode(model: tuple, cache: Floats, tokens: Ints, bounds: Ints) -> None:
     """Fills `cache[i]` from `tokens[bounds[i]:bounds[i + 1]]`. Of the last block it takes only the input."""
-    embeddings, _, matrices, biases, _, gain, slopes = model
+    embeddings, _, matrices, biases, _, gain, slopes = model[:7]
     states, size = gathered(embeddings, tokens, np.sqrt(len(gain))), len(gain) // len(slopes)
     scratch, zeros = np.zeros((size + TILE_ROWS + 1, padded_length(cache.shape[2])), f32), np.zeros(size, f32)
     for block in range(len(matrices)):
@@ -54,7 +54,9 @@ def _encode(model: tuple, cache: Floats, tokens: Ints, bounds: Ints) -> None:
 
 @vectorised
 def _step(model: tuple, cache: Floats, lengths: Ints, latest: Floats, rows: Ints, tokens: Ints) -> None:
-    embeddings, _, matrices, biases, (readers, reader_biases, writers, writer_biases), gain, slopes = model
+    embeddings, _, matrices, biases, (readers, reader_biases, writers, writer_biases), gain, slopes = model[
+        :7
+    ]
     states, zeros = gathered(embeddings, tokens, np.sqrt(len(gain))), np.zeros(len(gain), f32)
     shares, counting = np.empty((len(slopes), padded_length(cache.shape[2])), f32), np.arange(cache.shape[2])
     for row in rows:
@@ -128,9 +130,8 @@ def add_biases(scores: Floats, item_biases: Floats, last: Ints, shift: float) ->
 
 
 @vectorised
-def score_candidates(
-    embeddings: Floats, item_biases: Floats, latest: Floats, candidates: Ints, last: Ints, shift: float
-) -> Floats:
+def score_candidates(model: tuple, latest: Floats, last: Ints, candidates: Ints) -> Floats:
+    embeddings, item_biases, shift = model[0], model[7], model[8]
     if len(candidates) != len(latest):
         raise IndexError("score takes one list of candidates for each row")
     scores, items = np.empty(candidates.shape, f32), np.empty(candidates.shape[1], np.int64)

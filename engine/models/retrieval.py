@@ -45,6 +45,7 @@ class StatefulSession(Session, Protocol):
 class RetrievingSession:
     def __init__(self, session: StatefulSession, index: ItemIndex) -> None:
         self.score, self.advance = session.score, session.advance
+        self.compiled_arrays = getattr(session, "compiled_arrays", None)
         self._session, self._index = session, index
 
     def retrieve(self, row: int, count: int) -> Ints:

@@ -1,0 +1,53 @@
+"""The default decoder on one slate from start to end, in one compiled call that also steps SASRec.
+
+A slate's pool, history and candidates then stay in the processor's cache, and Python sees no position.
+"""
+
+import numpy as np
+
+from slatepace.engine.arrays import Floats, Ints
+from slatepace.engine.compiled import compiled, compiled_in_place
+from slatepace.engine.decoding.paced import pick, start
+from slatepace.engine.decoding.pool import Pool
+from slatepace.engine.models.kernels import advance, score_candidates
+
+
+@compiled_in_place
+def feed_back(
+    base: Floats, before: Floats, after: Floats, items: Ints, strength: float, relevance: Floats
+) -> None:
+    """Only a change against the pool's mean counts, so items new to the model keep their place."""
+    total, known = 0.0, 0
+    for row in range(len(items)):
+        change = after[row] - before[row]
+        if items[row] >= 0 and np.isfinite(change):
+            total, known = total + change, known + 1
+    mean = total / known
+    for row in range(len(items)):
+        change = after[row] - before[row]
+        relevance[row] = base[row] + (
+            strength * (change - mean) if items[row] >= 0 and np.isfinite(change) else 0
+        )
+
+
+@compiled
+def whole_slate(
+    pool: Pool, prices: Floats, session: tuple | None, row: int, items: Ints, strength: float
+) -> tuple[Ints, Floats, Floats, Ints]:
+    """The fields of a `Decoded`. `session` is a `CpuSession`'s arrays, or None for no feedback."""
+    k, (draft, progress), relevance = len(pool.plan), start(pool, prices), pool.relevance.copy()
+    relevances, multipliers, forced = np.empty(k), np.empty((k, len(pool.limits))), np.zeros(k, np.int64)
+    if session is not None:
+        model, cache, lengths, latest, last = session
+        own, listed = slice(row, row + 1), items.reshape(1, -1)
+        before = score_candidates(model, latest[own], last[own], listed)[0]
+    for position in range(k):
+        chosen = pick(pool, draft, progress, prices[-1], position, relevance, multipliers, forced)
+        relevances[position] = relevance[chosen]
+        if position + 1 == k:
+            break
+        if session is not None:
+            advance(model, cache[own], lengths[own], latest[own], last[own], items[chosen : chosen + 1])
+            after = score_candidates(model, latest[own], last[own], listed)[0]
+            feed_back(pool.relevance, before, after, items, strength, relevance)
+    return draft.slate, relevances, multipliers, forced

@@ -35,3 +35,7 @@ def inlined(function: Callable[P, R]) -> Callable[P, R]:
 def vectorised(function: Callable[P, R]) -> Callable[P, R]:
     """Lets sums be taken in any order, which vector instructions need."""
     return cast(Callable[P, R], numba.njit(**ENTRY_POINT, fastmath=ANY_ORDER)(function))
+
+
+def vectorised_in_place(function: Callable[P, R]) -> Callable[P, R]:
+    return cast(Callable[P, R], numba.njit(**HELPER, fastmath=ANY_ORDER)(function))

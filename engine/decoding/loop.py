@@ -55,7 +55,7 @@ def decode(
 ) -> list[Decoded]:
     if factory is PacedDecoder and feedback is None:
         return [
-            Decoded(*whole_slate(pool, own, None, 0, pool.items, 0.0))
+            Decoded(*whole_slate(pool[:], own, None, 0, pool.items, 0.0))
             for pool, own in zip(pools, prices, strict=True)
         ]
     if (
@@ -65,7 +65,7 @@ def decode(
     ):
         each = zip(pools, prices, feedback.rows, feedback.model_items, feedback.strengths, strict=True)
         return [
-            Decoded(*whole_slate(pool, own, arrays, row, items, strength / pool.unit))
+            Decoded(*whole_slate(pool[:], own, arrays, row, items, strength / pool.unit))
             for pool, own, row, items, strength in each
         ]
     return _position_by_position(pools, factory(pools, prices), feedback)

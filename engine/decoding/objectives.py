@@ -19,7 +19,7 @@ def empty_profile(pool: Pool) -> Floats:
     return np.zeros(largest + 1)
 
 
-@compiled
+@inlined
 def add_to_profile(pool: Pool, profile: Floats, item: int) -> None:
     for column in range(pool.categories.shape[1]):
         profile[pool.categories[item, column]] += pool.category_weight[item]
@@ -42,7 +42,7 @@ def similarity(pool: Pool, profile: Floats, item: int) -> float:
     return total * pool.category_weight[item]
 
 
-@compiled_in_place
+@inlined
 def charge_for_similarity(pool: Pool, profile: Floats, price: float, gains: Floats) -> None:
     """Takes `price × similarity` off every item's gain."""
     for column in range(pool.categories.shape[1]):

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
-from slatepace.engine.decoding.objectives import add_to_profile, empty_profile
-from slatepace.engine.decoding.pool import Pool
+from slatepace.engine.decoding.objectives import empty_profile
+from slatepace.engine.decoding.pool import NO_CATEGORY, Pool
 from slatepace.engine.decoding.rules import CAP, END, ETA, FIRST, HIGH, LOW, SPAN
 
 LARGEST_EXPONENT = 600.0
@@ -52,7 +52,8 @@ class _Slate:
         forced[position] = np.bitwise_or.reduce(1 << deciding)
         self._exponents -= limits[:, ETA] * (contributions - self._rates) * is_active
         self._bonus[chosen] = -np.inf
-        add_to_profile(pool, self._profile, chosen)
+        self._profile[pool.categories[chosen]] += pool.category_weight[chosen]
+        self._profile[NO_CATEGORY] = 0
         return chosen
 
 

@@ -6,6 +6,7 @@ from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.compiled import compiled
 from slatepace.engine.decoding.draft import draft_of
 from slatepace.engine.decoding.gather import gather, scale_of
+from slatepace.engine.decoding.kinds import Kinds
 from slatepace.engine.decoding.pool import BARRED, Features, Pool
 from slatepace.engine.decoding.rules import HIGH, LOW, Columns
 from slatepace.engine.decoding.search import find_plan
@@ -33,10 +34,10 @@ def finite_scores(scores: Floats) -> Floats:
 
 
 @compiled
-def _shortlisted(
-    scores: Floats, states: Ints, features: Features, columns: Columns, limits: Floats, k: int
-) -> tuple[Pool, bool]:
-    """A pool, and whether its plan keeps the rules."""
+def _shortlisted(scores: Floats, states: Ints, parts: tuple, limits: Floats, k: int) -> tuple[Pool, bool]:
+    """A pool, and whether its plan keeps the rules. numba is slow to recognise named tuples, hence `parts`."""
+    amounts, keys, key_rule, is_count = parts[1]
+    features, columns = Features(*parts[0]), Columns(amounts, keys, key_rule, Kinds(*parts[2]), is_count)
     listed = shortlist(scores, states, features.precedence, columns.kinds, k)
     floor, unit = scale_of(scores, states, listed, k)
     pool = gather(listed, scores, states, features, columns, limits, k, floor, unit)
@@ -58,12 +59,13 @@ def prepare(
         ordered = items[np.lexsort((-features.precedence[items], -scores[items]))]
         return gather(ordered, scores, states, features, columns, limits, k, floor, unit)
 
-    pool, is_kept = _shortlisted(scores, states, features, columns, limits, k)
+    parts = features[:], (*columns[:3], columns.is_count), columns.kinds[:]
+    pool, is_kept = _shortlisted(scores, states, parts, limits, k)
     floor, unit = pool.floor, pool.unit
     if also is not None:
         pool = pool_of(np.union1d(pool.items, also[states[also] != BARRED]))
         is_kept = find_plan(pool)
-    if is_kept and (all(columns.is_count) or not _may_hide_open_items(pool)):
+    if is_kept and (all(columns.is_count.tolist()) or not _may_hide_open_items(pool)):
         return pool
 
     # The shortlist is enough to decide counts, but caps and sums may need any candidate.

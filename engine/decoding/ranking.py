@@ -3,7 +3,7 @@
 import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
-from slatepace.engine.compiled import compiled, inlined, vectorised
+from slatepace.engine.compiled import compiled, inlined, vectorised, vectorised_in_place
 
 LANES_PER_PLACE, BISECTIONS = 6, 8
 MOST_SORTED_BY_COUNTING = 256
@@ -44,13 +44,15 @@ def _sink(heap: Ints, size: int, item: int, scores: Floats, precedence: Floats) 
     heap[place] = item
 
 
-@inlined
+@vectorised_in_place
 def _reached_by(highest: Floats, count: int) -> float:
     """A score that `count` of the lanes reach and not many more, or −∞."""
     low, high, filled = np.inf, -np.inf, 0
-    for score in highest:
-        if score > -np.inf:
-            low, high, filled = score if score < low else low, score if score > high else high, filled + 1
+    for lane in range(len(highest)):
+        score = float(highest[lane])
+        real = score if score > -np.inf else np.inf
+        low, high = real if real < low else low, score if score > high else high
+        filled += score > -np.inf
     if filled < count:
         return -np.inf
     for _ in range(BISECTIONS):

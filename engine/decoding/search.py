@@ -24,7 +24,7 @@ TIE = 1e-7
 MOST_KINDS_IN_PAIRS = 64
 
 
-@compiled_in_place
+@inlined
 def _list_entrants(pool: Pool, draft: Draft, gains: Floats, one_of_each_kind: bool, above: float) -> int:
     entrants, bars, count = draft.entrants, draft.bars, 0
     if not one_of_each_kind:
@@ -44,7 +44,7 @@ def _list_entrants(pool: Pool, draft: Draft, gains: Floats, one_of_each_kind: bo
     return count
 
 
-@compiled_in_place
+@inlined
 def _find_leavers(pool: Pool, draft: Draft, gains: Floats) -> None:
     """For each kind, the position of its weakest item, or −1."""
     leavers = draft.leavers
@@ -114,7 +114,7 @@ def repair(pool: Pool, draft: Draft, gains: Floats) -> bool:
     return True
 
 
-@compiled_in_place
+@inlined
 def improve(pool: Pool, draft: Draft, gains: Floats, start: int) -> None:
     """Replaces items from position `start` on, one at a time, while that gains and keeps the rules."""
     while True:
@@ -171,9 +171,10 @@ def _improve_a_pair(pool: Pool, draft: Draft, gains: Floats) -> bool:
 
 @compiled_in_place
 def optimise(pool: Pool, draft: Draft, gains: Floats) -> None:
-    improve(pool, draft, gains, 0)
-    while len(pool.limits) > 1 and _improve_a_pair(pool, draft, gains):
+    while True:
         improve(pool, draft, gains, 0)
+        if len(pool.limits) < 2 or not _improve_a_pair(pool, draft, gains):
+            return
 
 
 @compiled_in_place

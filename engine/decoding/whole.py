@@ -9,7 +9,7 @@ from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.compiled import compiled, compiled_in_place
 from slatepace.engine.decoding.paced import pick, start
 from slatepace.engine.decoding.pool import Pool
-from slatepace.engine.models.kernels import advance, score_candidates
+from slatepace.engine.models.kernels import CpuModel, Rows, checked_items, room_to_step, score, step
 
 
 @compiled_in_place
@@ -32,22 +32,31 @@ def feed_back(
 
 @compiled
 def whole_slate(
-    pool: Pool, prices: Floats, session: tuple | None, row: int, items: Ints, strength: float
+    fields: tuple, prices: Floats, session: tuple | None, row: int, items: Ints, strength: float
 ) -> tuple[Ints, Floats, Floats, Ints]:
-    """The fields of a `Decoded`. `session` is a `CpuSession`'s arrays, or None for no feedback."""
+    """From a pool's fields to those of a `Decoded`. `session` is `CpuSession.compiled_arrays`, or None.
+
+    The tuples are plain, because numba takes longer to recognise named ones than to decode a position.
+    """
+    pool = Pool(*fields)
     k, (draft, progress), relevance = len(pool.plan), start(pool, prices), pool.relevance.copy()
     relevances, multipliers, forced = np.empty(k), np.empty((k, len(pool.limits))), np.zeros(k, np.int64)
     if session is not None:
-        model, cache, lengths, latest, last = session
-        own, listed = slice(row, row + 1), items.reshape(1, -1)
-        before = score_candidates(model, latest[own], last[own], listed)[0]
+        model, rows = CpuModel(*session[0]), Rows(*session[1])
+        listed, moving, room = (
+            checked_items(model, items),
+            np.full(1, row),
+            room_to_step(model, rows, np.int64(1)),
+        )
+        before, after = np.empty(len(items), np.float32), np.empty(len(items), np.float32)
+        score(model, rows, row, listed, before)
     for position in range(k):
         chosen = pick(pool, draft, progress, prices[-1], position, relevance, multipliers, forced)
         relevances[position] = relevance[chosen]
-        if position + 1 == k:
-            break
+        if position + 1 == k or items[chosen] < 0:
+            continue
         if session is not None:
-            advance(model, cache[own], lengths[own], latest[own], last[own], items[chosen : chosen + 1])
-            after = score_candidates(model, latest[own], last[own], listed)[0]
+            step(model, rows, moving, items[chosen : chosen + 1], room)
+            score(model, rows, row, listed, after)
             feed_back(pool.relevance, before, after, items, strength, relevance)
     return draft.slate, relevances, multipliers, forced

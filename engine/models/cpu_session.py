@@ -6,10 +6,18 @@ import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.models import kernels
-from slatepace.engine.models.layers import normalised
-from slatepace.engine.models.weights import KEY, MERGE, QUERY, REPEAT_SCALE, VALUE, Weights, recency_slopes
+from slatepace.engine.models.weights import (
+    KEY,
+    MERGE,
+    NORM_EPSILON,
+    QUERY,
+    REPEAT_SCALE,
+    VALUE,
+    Weights,
+    recency_slopes,
+)
 
-# Tabulating triples the memory that embeddings take.
+# Up to here the embeddings are copied and tabulated, which takes four times their memory again.
 TABULATE_UP_TO = 50_000
 CACHE_LINE = 64
 
@@ -26,10 +34,9 @@ def _aligned_copy(array: Floats) -> Floats:
     return copy
 
 
-def _first_projections(embeddings: Floats, matrices: Floats, biases: Floats) -> Floats:
-    """The first block's query, key and value of each token, which depend on nothing else."""
-    normal = normalised(embeddings * embeddings.shape[1] ** 0.5)
-    return normal @ matrices[0, :MERGE] + biases[0, :MERGE, None]
+def _normalised(states: Floats) -> Floats:
+    centred = states - states.mean(axis=1, keepdims=True)
+    return centred / np.sqrt(centred.var(axis=1, keepdims=True) + NORM_EPSILON)
 
 
 def _folded_attention(matrices: Floats, biases: Floats, heads: int) -> tuple[Floats, ...]:
@@ -43,50 +50,52 @@ def _folded_attention(matrices: Floats, biases: Floats, heads: int) -> tuple[Flo
     )
     keys /= (width / heads) ** 0.5
     merges = matrices[:, MERGE].reshape(blocks, heads, -1, width)
-    folded = (
+    return (
         np.einsum("bihd,bjhd->bihj", queries, keys).reshape(blocks, width, -1),
         np.einsum("bhd,bjhd->bhj", biases[:, QUERY].reshape(blocks, heads, -1), keys).reshape(blocks, -1),
         np.einsum("bihd,bhdj->bhij", values, merges).reshape(blocks, -1, width),
         np.einsum("bi,bij->bj", biases[:, VALUE], matrices[:, MERGE]) + biases[:, MERGE],
     )
-    return tuple(map(_aligned_copy, folded))
 
 
-class CpuModel:
-    def __init__(self, weights: Weights, heads: int) -> None:
-        embeddings, item_biases, matrices, biases, gain, repeat = self.weights = weights
-        tabulated = embeddings if len(item_biases) <= TABULATE_UP_TO else embeddings[:0]
-        projections, matrices = (
-            _aligned_copy(_first_projections(tabulated, matrices, biases)),
-            _aligned_copy(matrices),
-        )
-        folded = _folded_attention(matrices, biases, heads)
-        self.repeat_shift = float(repeat[0]) * REPEAT_SCALE
-        # A plain tuple, because numba takes longer to recognise a named one on each call.
-        network = embeddings, projections, matrices, biases, folded, gain, recency_slopes(heads)
-        self.arrays = *network, item_biases, self.repeat_shift
+def cpu_model(weights: Weights, heads: int) -> kernels.CpuModel:
+    embeddings, item_biases, matrices, biases, gain, repeat = weights
+    projectors = np.concatenate([matrices[:, layer] for layer in (QUERY, KEY, VALUE)], axis=2)
+    projector_biases = np.concatenate([biases[:, layer] for layer in (QUERY, KEY, VALUE)], axis=1)
+    is_small = len(item_biases) <= TABULATE_UP_TO
+    first_inputs = _normalised(embeddings[: None if is_small else 0] * len(gain) ** 0.5)
+    tabulated = first_inputs @ projectors[0] + projector_biases[0]
+    arrays = (
+        tabulated,
+        matrices,
+        biases,
+        projectors,
+        projector_biases,
+        *_folded_attention(matrices, biases, heads),
+    )
+    embeddings = _aligned_copy(embeddings) if is_small else embeddings
+    rest = gain, recency_slopes(heads), float(repeat[0]) * REPEAT_SCALE
+    return kernels.CpuModel._make([embeddings, item_biases, *map(_aligned_copy, arrays), *rest])
 
 
 class CpuSession:
-    def __init__(self, model: CpuModel, windows: Ints, slots: int) -> None:
-        (rows, length), (blocks, _, width) = windows.shape, model.weights.biases.shape
-        self._embeddings, self._item_biases = model.weights[:2]
-        self._shift, self._last = model.repeat_shift, np.empty(rows, np.int64)
-        self._latest = np.empty((rows, width), np.float32)
-        cache = _aligned((rows, blocks, length + slots, width))
-        self.compiled_arrays = model.arrays, cache, np.empty(rows, np.int64), self._latest, self._last
-        kernels.prefill(*self.compiled_arrays, windows)
+    def __init__(self, model: kernels.CpuModel, windows: Ints, slots: int) -> None:
+        (count, length), (blocks, _, width) = windows.shape, model.biases.shape
+        cache, latest = _aligned((count, blocks, length + slots, width)), np.empty((count, width), np.float32)
+        self._rows = kernels.Rows(cache, np.empty(count, np.int64), latest, np.empty(count, np.int64))
+        self._model, self.compiled_arrays = model, (model[:], self._rows[:])
+        kernels.prefill(model, self._rows, windows)
 
     def state(self, row: int) -> Floats:
-        return self._latest[row]
+        return self._rows.latest[row]
 
     def score(self, candidates: Ints | None) -> Floats:
+        model, rows = self._model, self._rows
         if candidates is None:
-            scores = self._latest @ self._embeddings[:-1].T
-            kernels.add_biases(scores, self._item_biases, self._last, self._shift)
+            scores = rows.latest @ model.embeddings[:-1].T
+            kernels.add_biases(scores, model.item_biases, rows.last, model.repeat_shift)
             return scores
-        candidates = np.ascontiguousarray(candidates, np.int64)
-        return kernels.score_candidates(self.compiled_arrays[0], self._latest, self._last, candidates)
+        return kernels.score_candidates(model, rows, np.ascontiguousarray(candidates, np.int64))
 
     def advance(self, chosen: Ints) -> None:
-        kernels.advance(*self.compiled_arrays, np.ascontiguousarray(chosen, np.int64))
+        kernels.advance(self._model, self._rows, np.ascontiguousarray(chosen, np.int64))

@@ -4,89 +4,125 @@ The cache holds each block's normalised inputs, which are half the size of its k
 attends to them directly, through matrices that have the key and value projections folded in.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
-from slatepace.engine.compiled import vectorised
+from slatepace.engine.compiled import compiled, vectorised, vectorised_in_place
 from slatepace.engine.models.attention import attend_each, attend_last, padded_length
-from slatepace.engine.models.layers import feed_forward, gathered, linear, normalised
-from slatepace.engine.models.products import ADD, NO_FLOOR, TILE_ROWS, dots, f32, product
-from slatepace.engine.models.weights import KEY, MERGE, QUERY, VALUE
+from slatepace.engine.models.layers import feed_forward, gather, normalise
+from slatepace.engine.models.products import ADD, NO_FLOOR, REPLACE, TILE_ROWS, dots, f32, product
+from slatepace.engine.models.weights import MERGE
 
 # Histories are encoded a few at a time, so that their activations stay in the processor's cache.
 PREFILL_ROWS = 4
 
 
-@vectorised
-def _projected(model: tuple, block: int, layer: int, tokens: Ints, normal: Floats) -> Floats:
-    projections, matrices, biases = model[1:4]
-    if block == 0 and projections.size:
-        return gathered(projections[layer], tokens, 1.0)
-    return linear(normal, matrices[block, layer], biases[block, layer], NO_FLOOR)
+class CpuModel(NamedTuple):
+    """`projectors` give a token's query, key and value side by side, and `tabulated` has the first block's
+    for every token, or for none. `readers` and `writers` are the folded matrices."""
+
+    embeddings: Floats
+    item_biases: Floats
+    tabulated: Floats
+    matrices: Floats
+    biases: Floats
+    projectors: Floats
+    projector_biases: Floats
+    readers: Floats
+    reader_biases: Floats
+    writers: Floats
+    writer_biases: Floats
+    gain: Floats
+    slopes: Floats
+    repeat_shift: float
+
+
+class Rows(NamedTuple):
+    """For each history: its cache and how much of it is filled, and its last state and token."""
+
+    cache: Floats
+    lengths: Ints
+    latest: Floats
+    last: Ints
 
 
 @vectorised
-def _encode(model: tuple, cache: Floats, tokens: Ints, bounds: Ints) -> None:
+def _encode(model: CpuModel, cache: Floats, tokens: Ints, bounds: Ints) -> None:
     """Fills `cache[i]` from `tokens[bounds[i]:bounds[i + 1]]`. Of the last block it takes only the input."""
-    embeddings, _, matrices, biases, _, gain, slopes = model[:7]
-    states, size = gathered(embeddings, tokens, np.sqrt(len(gain))), len(gain) // len(slopes)
-    scratch, zeros = np.zeros((size + TILE_ROWS + 1, padded_length(cache.shape[2])), f32), np.zeros(size, f32)
-    for block in range(len(matrices)):
-        normal = normalised(states)
+    width, size = len(model.gain), len(model.gain) // len(model.slopes)
+    states, normal = np.empty((len(tokens), width), f32), np.empty((len(tokens), width), f32)
+    projected, zeros = np.empty((len(tokens), 3 * width), f32), np.zeros(size, f32)
+    scratch = np.zeros((size + TILE_ROWS + 1, padded_length(cache.shape[2])), f32)
+    gather(model.embeddings, tokens, np.sqrt(width), states)
+    for block in range(len(model.matrices)):
+        normalise(states, normal)
         for row in range(len(cache)):
             kept, own = cache[row, block].ravel(), normal[bounds[row] : bounds[row + 1]].ravel()
             for index in range(len(own)):
                 kept[index] = own[index]
-        if block == len(matrices) - 1:
+        if block == len(model.matrices) - 1:
             return
-        queries, keys, values = [
-            _projected(model, block, layer, tokens, normal) for layer in (QUERY, KEY, VALUE)
-        ]
+        if block == 0 and len(model.tabulated):
+            gather(model.tabulated, tokens, 1.0, projected)
+        else:
+            product(
+                normal, model.projectors[block], model.projector_biases[block], projected, NO_FLOOR, REPLACE
+            )
         for row in range(len(cache)):
-            for head in range(len(slopes)):
-                part = slice(bounds[row], bounds[row + 1]), slice(head * size, (head + 1) * size)
-                attend_each(
-                    queries[part], keys[part], values[part], slopes[head], normal[part], scratch, zeros
-                )
-        product(normal, matrices[block, MERGE], biases[block, MERGE], states, NO_FLOOR, ADD)
-        feed_forward(states, matrices[block], biases[block])
+            own_rows = slice(bounds[row], bounds[row + 1])
+            for head, slope in enumerate(model.slopes):
+                queries = projected[own_rows, head * size :]
+                keys, values = queries[:, width : width + size], queries[:, 2 * width :]
+                attend_each(queries, keys, values, slope, normal[own_rows, head * size :], scratch, zeros)
+        product(normal, model.matrices[block, MERGE], model.biases[block, MERGE], states, NO_FLOOR, ADD)
+        feed_forward(states, model.matrices[block], model.biases[block], normal, projected)
 
 
-@vectorised
-def _step(model: tuple, cache: Floats, lengths: Ints, latest: Floats, rows: Ints, tokens: Ints) -> None:
-    embeddings, _, matrices, biases, (readers, reader_biases, writers, writer_biases), gain, slopes = model[
-        :7
-    ]
-    states, zeros = gathered(embeddings, tokens, np.sqrt(len(gain))), np.zeros(len(gain), f32)
-    shares, counting = np.empty((len(slopes), padded_length(cache.shape[2])), f32), np.arange(cache.shape[2])
-    for row in rows:
-        lengths[row] += 1
-    for block in range(len(matrices)):
-        normal = normalised(states)
-        probes = linear(normal, readers[block], reader_biases[block], NO_FLOOR)
-        by_head = probes.reshape(len(rows), len(slopes), len(gain))
-        for index, row in enumerate(rows):
-            length = lengths[row]
-            for column in range(len(gain)):
-                cache[row, block, length - 1, column] = normal[index, column]
-            attend_last(by_head[index], cache[row, block][:length], slopes, shares, counting, zeros)
-        product(probes, writers[block], writer_biases[block], states, NO_FLOOR, ADD)
-        feed_forward(states, matrices[block], biases[block])
-    normal = normalised(states)
-    for index, row in enumerate(rows):
-        for column in range(len(gain)):
-            latest[row, column] = normal[index, column] * gain[column]
+@compiled
+def room_to_step(model: CpuModel, rows: Rows, count: int) -> tuple:
+    """Scratch space for `step` on this many rows."""
+    width, heads, places = len(model.gain), len(model.slopes), rows.cache.shape[2]
+    states, probes = np.empty((2, count, width), f32), np.empty((count, heads * width), f32)
+    attending = np.empty((heads, padded_length(places)), f32), np.arange(places), np.zeros(width, f32)
+    return states[0], states[1], probes, probes.reshape(count, heads, width), attending
 
 
-@vectorised
-def prefill(model: tuple, cache: Floats, lengths: Ints, latest: Floats, last: Ints, windows: Ints) -> None:
-    opening = len(model[0]) - 1
+@vectorised_in_place
+def step(model: CpuModel, rows: Rows, moving: Ints, tokens: Ints, room: tuple) -> None:
+    """Gives each of the `moving` rows one more token, which must be in the vocabulary."""
+    states, normal, probes, by_head, (shares, counting, zeros) = room
+    for index, row in enumerate(moving):
+        if rows.lengths[row] == rows.cache.shape[2]:
+            raise IndexError("the session has no slot left")
+        rows.lengths[row], rows.last[row] = rows.lengths[row] + 1, tokens[index]
+    gather(model.embeddings, tokens, np.sqrt(len(model.gain)), states)
+    for block in range(len(model.matrices)):
+        normalise(states, normal)
+        product(normal, model.readers[block], model.reader_biases[block], probes, NO_FLOOR, REPLACE)
+        for index, row in enumerate(moving):
+            past = rows.cache[row, block][: rows.lengths[row]]
+            for column in range(len(model.gain)):
+                past[len(past) - 1, column] = normal[index, column]
+            attend_last(by_head[index], past, model.slopes, shares, counting, zeros)
+        product(probes, model.writers[block], model.writer_biases[block], states, NO_FLOOR, ADD)
+        feed_forward(states, model.matrices[block], model.biases[block], normal, probes)
+    normalise(states, normal)
+    for index, row in enumerate(moving):
+        for column in range(len(model.gain)):
+            rows.latest[row, column] = normal[index, column] * model.gain[column]
+
+
+@compiled
+def prefill(model: CpuModel, rows: Rows, windows: Ints) -> None:
+    opening = len(model.item_biases)
     tokens, bounds = np.empty(PREFILL_ROWS * windows.shape[1], np.int64), np.zeros(PREFILL_ROWS + 1, np.int64)
     for first in range(0, len(windows), PREFILL_ROWS):
-        count = min(PREFILL_ROWS, len(windows) - first)
-        for index in range(count):
+        moving = np.arange(first, min(first + PREFILL_ROWS, len(windows)))
+        for index, row in enumerate(moving):
             end = bounds[index]
-            for token in windows[first + index]:
+            for token in windows[row]:
                 if not 0 <= token <= opening:
                     raise IndexError("a history holds an item outside the vocabulary")
                 if token == opening:
@@ -94,30 +130,24 @@ def prefill(model: tuple, cache: Floats, lengths: Ints, latest: Floats, last: In
                 tokens[end] = token
                 end += 1
             # The last token takes an ordinary step.
-            last[first + index], bounds[index + 1] = tokens[end - 1], end - 1
-            lengths[first + index] = end - 1 - bounds[index]
-        if bounds[count]:
-            _encode(model, cache[first : first + count], tokens[: bounds[count]], bounds)
-    if len(windows):
-        _step(model, cache, lengths, latest, np.arange(len(windows)), last)
+            rows.last[row], bounds[index + 1] = tokens[end - 1], end - 1
+            rows.lengths[row] = end - 1 - bounds[index]
+        own = slice(first, first + len(moving))
+        _encode(model, rows.cache[own], tokens[: bounds[len(moving)]], bounds)
+        step(model, rows, moving, rows.last[own], room_to_step(model, rows, len(moving)))
 
 
-@vectorised
-def advance(model: tuple, cache: Floats, lengths: Ints, latest: Floats, last: Ints, chosen: Ints) -> None:
-    if len(chosen) != len(lengths):
+@compiled
+def advance(model: CpuModel, rows: Rows, chosen: Ints) -> None:
+    if len(chosen) != len(rows.last):
         raise IndexError("advance takes one item for each row")
-    rows, tokens, count = np.empty(len(chosen), np.int64), np.empty(len(chosen), np.int64), 0
-    for row in range(len(chosen)):
-        if chosen[row] < 0:
-            continue
-        if chosen[row] >= len(model[0]) - 1:
+    moving, tokens, count = np.empty(len(chosen), np.int64), np.empty(len(chosen), np.int64), 0
+    for row, item in enumerate(chosen):
+        if item >= len(model.item_biases):
             raise IndexError("a chosen item is outside the vocabulary")
-        if lengths[row] == cache.shape[2]:
-            raise IndexError("the session has no slot left")
-        rows[count], tokens[count], last[row] = row, chosen[row], chosen[row]
-        count += 1
-    if count:
-        _step(model, cache, lengths, latest, rows[:count], tokens[:count])
+        moving[count], tokens[count] = row, item
+        count += item >= 0
+    step(model, rows, moving[:count], tokens[:count], room_to_step(model, rows, count))
 
 
 @vectorised
@@ -129,18 +159,30 @@ def add_biases(scores: Floats, item_biases: Floats, last: Ints, shift: float) ->
             scores[row, last[row]] += shift
 
 
-@vectorised
-def score_candidates(model: tuple, latest: Floats, last: Ints, candidates: Ints) -> Floats:
-    embeddings, item_biases, shift = model[0], model[7], model[8]
-    if len(candidates) != len(latest):
+@compiled
+def checked_items(model: CpuModel, candidates: Ints) -> Ints:
+    """Indices for `score`. Padding is scored as item 0."""
+    items = np.empty(len(candidates), np.int64)
+    for place, item in enumerate(candidates):
+        if item >= len(model.item_biases):
+            raise IndexError("a candidate is outside the vocabulary")
+        items[place] = max(item, 0)
+    return items
+
+
+@vectorised_in_place
+def score(model: CpuModel, rows: Rows, row: int, items: Ints, scores: Floats) -> None:
+    dots(model.embeddings, items, rows.latest[row], scores)
+    last, shift = rows.last[row], f32(model.repeat_shift)
+    for place, item in enumerate(items):
+        scores[place] += model.item_biases[np.uint64(item)] + (shift if item == last else f32(0))
+
+
+@compiled
+def score_candidates(model: CpuModel, rows: Rows, candidates: Ints) -> Floats:
+    if len(candidates) != len(rows.last):
         raise IndexError("score takes one list of candidates for each row")
-    scores, items = np.empty(candidates.shape, f32), np.empty(candidates.shape[1], np.int64)
+    scores = np.empty(candidates.shape, f32)
     for row in range(len(candidates)):
-        for place in range(len(items)):
-            if candidates[row, place] >= len(item_biases):
-                raise IndexError("a candidate is outside the vocabulary")
-            items[place] = max(candidates[row, place], 0)
-        dots(embeddings, items, latest[row], scores[row])
-        for place, item in enumerate(items):
-            scores[row, place] += item_biases[item] + f32(shift if candidates[row, place] == last[row] else 0)
+        score(model, rows, row, checked_items(model, candidates[row]), scores[row])
     return scores

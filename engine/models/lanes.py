@@ -81,6 +81,24 @@ def _total(_: Any, lanes: Any) -> Any:
     return types.float32(_lanes), generate
 
 
+def _store_totals(_: Any, array: Any, place: Any, four: Any) -> Any:
+    """Writes the totals of four side by side. Adding them up together takes half the instructions."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def added(one: Any, other: Any, left: list[int], right: list[int]) -> Any:
+            masks = (ir.VectorType(ir.IntType(32), len(mask))(mask) for mask in (left, right))
+            return builder.fadd(*(builder.shuffle_vector(one, other, mask) for mask in masks))
+
+        a, b, c, d = cgutils.unpack_tuple(builder, arguments[2])
+        neighbours = [0, 2, 8, 10, 4, 6, 12, 14], [1, 3, 9, 11, 5, 7, 13, 15]
+        halves = added(added(a, b, *neighbours), added(c, d, *neighbours), *neighbours)
+        totals = added(halves, halves, [0, 1, 2, 3], [4, 5, 6, 7])
+        address = builder.bitcast(_address(context, builder, signature, arguments), totals.type.as_pointer())
+        builder.store(totals, address, align=4)
+
+    return types.none(array, place, four), generate
+
+
 def _greatest(_: Any, lanes: Any) -> Any:
     return types.float32(_lanes), lambda _, builder, __, given: _call(
         builder, "vector.reduce.fmax", _FLOAT, given
@@ -117,5 +135,6 @@ spread: Any = intrinsic(_spread)
 multiply_add: Any = intrinsic(_multiply_add)
 larger: Any = intrinsic(_larger)
 total: Any = intrinsic(_total)
+store_totals: Any = intrinsic(_store_totals)
 greatest: Any = intrinsic(_greatest)
 power_of_e: Any = intrinsic(_power_of_e)

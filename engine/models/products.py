@@ -6,7 +6,7 @@ import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.compiled import compiled_in_place, inlined
-from slatepace.engine.models.lanes import LANES, larger, load, multiply_add, spread, store, total
+from slatepace.engine.models.lanes import LANES, larger, load, multiply_add, spread, store, store_totals
 
 f32 = np.float32
 NO_FLOOR = f32(-3e38)
@@ -79,18 +79,21 @@ def product(left: Floats, right: Floats, bias: Floats, out: Floats, floor: float
 
 @compiled_in_place
 def dots(table: Floats, rows: Ints, vector: Floats, found: Floats) -> None:
-    """`found = table[rows] @ vector`. Four rows go together, and the last is repeated to make up four."""
-    last, whole = len(found) - 1, len(vector) - len(vector) % LANES
-    for first in range(0, len(found), 4):
-        second, third, fourth = min(first + 1, last), min(first + 2, last), min(first + 3, last)
+    """`found = table[rows] @ vector`, four rows at a time. The last four may overlap those before."""
+    whole = len(vector) - len(vector) % LANES if len(found) >= 4 else 0
+    for group in range(0, len(found) if whole else 0, 4):
+        first = max(min(group, len(found) - 4), 0)
+        row_a, row_b, row_c, row_d = rows[first], rows[first + 1], rows[first + 2], rows[first + 3]
         a = b = c = d = spread(0)
         for column in range(0, whole, LANES):
             part = load(vector, (column,))
-            a = multiply_add(load(table, (rows[first], column)), part, a)
-            b = multiply_add(load(table, (rows[second], column)), part, b)
-            c = multiply_add(load(table, (rows[third], column)), part, c)
-            d = multiply_add(load(table, (rows[fourth], column)), part, d)
-        found[first], found[second], found[third], found[fourth] = total(a), total(b), total(c), total(d)
-    for column in range(whole, len(vector)):
-        for place in range(len(found)):
-            found[place] += table[rows[place], column] * vector[column]
+            a = multiply_add(load(table, (row_a, column)), part, a)
+            b = multiply_add(load(table, (row_b, column)), part, b)
+            c = multiply_add(load(table, (row_c, column)), part, c)
+            d = multiply_add(load(table, (row_d, column)), part, d)
+        store_totals(found, (first,), (a, b, c, d))
+    for place in range(len(found) if whole < len(vector) else 0):
+        value = found[place] if whole else f32(0)
+        for column in range(whole, len(vector)):
+            value += table[rows[place], column] * vector[column]
+        found[place] = value

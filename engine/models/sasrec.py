@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from slatepace.engine.arrays import Ints
-from slatepace.engine.models.cpu_session import CpuModel, CpuSession
+from slatepace.engine.models.cpu_session import CpuSession, cpu_model
+from slatepace.engine.models.kernels import CpuModel
 from slatepace.engine.models.retrieval import ItemIndex, RetrievingSession, StatefulSession
 from slatepace.engine.models.scorer import Session
 from slatepace.engine.models.settings import TrainSettings
@@ -55,7 +56,7 @@ class SasrecScorer:
 
     @cached_property
     def _cpu_model(self) -> CpuModel:
-        return CpuModel(self.weights, self.settings.heads)
+        return cpu_model(self.weights, self.settings.heads)
 
     @cached_property
     def _index(self) -> ItemIndex:

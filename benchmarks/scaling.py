@@ -17,6 +17,7 @@ from slatepace.engine.models.scorer import Model
 from slatepace.engine.models.settings import TrainSettings
 from slatepace.schemas.inputs import Event, Item, Request
 from slatepace.schemas.policy import Policy
+from slatepace.streams.kafka.settings import KEPT_RECORD_BYTES
 from slatepace.streams.local.pipeline import Pipeline
 from timing import Row, best_seconds, table
 
@@ -41,7 +42,7 @@ def apply_events(users, events):
     rng, snapshot, marks = np.random.default_rng(0), Snapshot(), []
     with tempfile.TemporaryDirectory() as folder:
         store = RocksStore(folder)
-        partition = Partition(0, snapshot, store)
+        partition = Partition(0, snapshot, store, kept_bytes=KEPT_RECORD_BYTES)
         for start in range(0, events, BATCH):
             numbers = np.arange(start, start + BATCH)
             people = np.where(numbers < users, numbers, rng.integers(users, size=BATCH))

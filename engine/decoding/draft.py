@@ -25,6 +25,7 @@ class Draft(NamedTuple):
     leavers: Ints
     bars: Floats
     kinds_are_exact: bool
+    order_matters: bool
 
 
 @inlined
@@ -47,12 +48,14 @@ def _count(pool: Pool, draft: Draft, item: int, position: int, sign: int) -> Non
 def draft_of(pool: Pool, slate: Ints) -> Draft:
     rules, kinds, keys = len(pool.limits), 1, 0
     scales = np.ones(rules)
-    kinds_are_exact = True
+    kinds_are_exact, order_matters = True, False
     for item in range(len(pool.items)):
         kinds = max(kinds, pool.kinds[item] + 1)
         for column in range(len(pool.key_rule)):
             keys = max(keys, pool.keys[item, column] + 1)
     for rule in range(rules):
+        first, end, span = pool.limits[rule, FIRST], pool.limits[rule, END], pool.limits[rule, SPAN]
+        order_matters |= first > 0 or end < len(slate) or 0 < span < end
         if not pool.is_count[rule]:
             kinds_are_exact, largest = False, 0.0
             for item in range(len(pool.items)):
@@ -68,6 +71,7 @@ def draft_of(pool: Pool, slate: Ints) -> Draft:
         np.empty(kinds, np.int64),
         np.empty(kinds),
         kinds_are_exact,
+        order_matters,
     )
     for position, item in enumerate(slate):
         draft.is_used[item] = True
@@ -86,10 +90,27 @@ def replace(pool: Pool, draft: Draft, position: int, item: int) -> int:
 
 
 @compiled_in_place
+def _exchange_and_recount(pool: Pool, draft: Draft, one: int, other: int) -> None:
+    first = replace(pool, draft, one, draft.slate[other])
+    draft.is_used[replace(pool, draft, other, first)] = True
+
+
+@inlined
 def exchange(pool: Pool, draft: Draft, one: int, other: int) -> None:
-    if one != other:
-        first = replace(pool, draft, one, draft.slate[other])
-        draft.is_used[replace(pool, draft, other, first)] = True
+    if draft.order_matters and one != other:
+        _exchange_and_recount(pool, draft, one, other)
+    else:
+        draft.slate[one], draft.slate[other] = draft.slate[other], draft.slate[one]
+
+
+@inlined
+def restart(pool: Pool, draft: Draft, slate: Ints) -> None:
+    for position, item in enumerate(draft.slate):
+        draft.is_used[item] = False
+        _count(pool, draft, item, position, -1)
+    for position, item in enumerate(slate):
+        draft.slate[position], draft.is_used[item] = item, True
+        _count(pool, draft, item, position, 1)
 
 
 @inlined

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slatepace.engine.arrays import Ints
+from slatepace.engine.arrays import Ints, Mask
 from slatepace.engine.compiled import compiled
 
 
@@ -16,8 +16,8 @@ class Kinds(NamedTuple):
     starts: Ints
 
     @classmethod
-    def of(cls, labels: Ints) -> "Kinds":
-        labels = np.ascontiguousarray(labels, np.int32)
+    def of(cls, kinds: Ints | Mask) -> "Kinds":
+        labels = np.ascontiguousarray(kinds, np.int32)
         return cls(labels, *_sorted_by_label(labels))
 
     @property

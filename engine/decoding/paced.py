@@ -11,7 +11,7 @@ import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.compiled import compiled, compiled_in_place
-from slatepace.engine.decoding.draft import Draft, breach, draft_of, exchange, replace, total_breach
+from slatepace.engine.decoding.draft import Draft, breach, draft_of, exchange, replace, restart, total_breach
 from slatepace.engine.decoding.objectives import (
     add_to_profile,
     charge_for_similarity,
@@ -20,7 +20,7 @@ from slatepace.engine.decoding.objectives import (
 )
 from slatepace.engine.decoding.pool import Pool
 from slatepace.engine.decoding.rules import END, ETA, FIRST, HIGH, LOW
-from slatepace.engine.decoding.search import TIE, fill_with_best, improve, optimise, order_matters, reorder
+from slatepace.engine.decoding.search import TIE, fill_with_best, improve, optimise, reorder
 
 SIGN, CLEARING, STEP, SHARE, OWED = range(5)
 LEAST_SPREAD = 1e-3
@@ -90,9 +90,7 @@ def _set_pace(pool: Pool, draft: Draft, progress: Progress) -> None:
 @compiled_in_place
 def _bring_forward(pool: Pool, draft: Draft, position: int, place: int) -> bool:
     exchange(pool, draft, position, place)
-    if total_breach(pool, draft) == 0:
-        return True
-    if order_matters(pool) and reorder(pool, draft, position + 1, 0.0):
+    if total_breach(pool, draft) == 0 or reorder(pool, draft, position + 1, 0.0):
         return True
     exchange(pool, draft, position, place)
     return False
@@ -112,6 +110,9 @@ def _choose(pool: Pool, draft: Draft, progress: Progress, position: int) -> None
                 value += multipliers[rule] * pool.amounts[item, rule]
             if not is_refused[place] and value > most + (TIE if item > draft.slate[best] else -TIE):
                 most, best = value, place
+        if not draft.order_matters:
+            exchange(pool, draft, position, best)
+            return
         if best == position or _bring_forward(pool, draft, position, best):
             return
         is_refused[best] = True
@@ -179,8 +180,9 @@ def _rules_that_decided(pool: Pool, draft: Draft, progress: Progress, position: 
 def slates_at(pool: Pool, prices: Floats) -> Ints:
     """The slate for each row of prices, on scores that do not change."""
     slates, progress = np.empty((len(prices), len(pool.plan)), np.int64), _progress_for(pool)
+    draft = draft_of(pool, pool.plan)
     for row in range(len(prices)):
-        draft = draft_of(pool, pool.plan)
+        restart(pool, draft, pool.plan)
         _set_prices(pool, progress, prices[row])
         for position in range(len(pool.plan)):
             _advance(pool, draft, progress, position, pool.relevance, prices[row, -1])

@@ -28,7 +28,7 @@ class Features(NamedTuple):
         return cls(np.zeros((size, 0)), categories, -np.arange(size, dtype=float))
 
     def of(self, candidates: Ints) -> "Features":
-        return Features(*(part.take(candidates, axis=0) for part in self))
+        return Features._make(part.take(candidates, axis=0) for part in self)
 
 
 class Pool(NamedTuple):

@@ -35,7 +35,7 @@ def finite_scores(scores: Floats) -> Floats:
 
 @compiled
 def _shortlisted(scores: Floats, states: Ints, parts: tuple, limits: Floats, k: int) -> tuple[Pool, bool]:
-    """A pool, and whether its plan keeps the rules. numba is slow to recognise named tuples, hence `parts`."""
+    """A pool, and whether its plan keeps the rules. `parts` are plain tuples, which pass quicker."""
     amounts, keys, key_rule, is_count = parts[1]
     features, columns = Features(*parts[0]), Columns(amounts, keys, key_rule, Kinds(*parts[2]), is_count)
     listed = shortlist(scores, states, features.precedence, columns.kinds, k)

@@ -1,5 +1,7 @@
 """Finds and orders the best few of many candidates. Equal scores go by precedence."""
 
+from typing import Any
+
 import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
@@ -17,7 +19,7 @@ def is_below(scores: Floats, precedence: Floats, one: int, other: int) -> bool:
 
 
 @inlined
-def _offer(heap: Ints, size: int, item: int, scores: Floats, precedence: Floats) -> int:
+def _offer(heap: Ints, size: int, item: Any, scores: Floats, precedence: Floats) -> int:
     """Keeps the best items in a heap with the weakest on top, and returns its new size."""
     if size < len(heap):
         place = size
@@ -63,9 +65,15 @@ def _reached_by(highest: Floats, count: int) -> float:
     return low
 
 
+@inlined
+def _member(members: Ints | None, place: int) -> Any:
+    """Unsigned, which spares the check for an index from the end."""
+    return np.uint64(place) if members is None else members[np.uint64(place)]
+
+
 @vectorised
 def best_among(
-    members: Ints | None, state: int, count: int, scores: Floats, states: Ints, precedence: Floats
+    members: Ints | None, state: int | np.int64, count: int, scores: Floats, states: Ints, precedence: Floats
 ) -> Ints:
     """The best `count` in this state, weakest first and the rest in no order. None is every candidate.
 
@@ -77,8 +85,7 @@ def best_among(
     nothing = highest[0]
     for start in range(0, total, lanes):
         for lane in range(min(lanes, total - start)):
-            place = np.uint64(start + lane)
-            item = place if members is None else members[place]
+            item = _member(members, start + lane)
             score, best = scores[item], highest[lane]
             score = score if states[item] == wanted else nothing
             highest[lane] = score if score > best else best
@@ -86,7 +93,7 @@ def best_among(
     for lane in range(lanes):
         if highest[lane] >= floor:
             for place in range(lane, total, lanes):
-                item = np.uint64(place) if members is None else members[np.uint64(place)]
+                item = _member(members, place)
                 if scores[item] >= floor and states[item] == wanted:
                     size = _offer(heap, size, np.int64(item), scores, precedence)
     return heap[:size]

@@ -35,9 +35,9 @@ def _list_entrants(pool: Pool, draft: Draft, gains: Floats, one_of_each_kind: bo
     for kind in range(len(draft.leavers)):
         entrants[kind], bars[kind] = -1, above
     for item in range(len(gains)):
-        kind = np.uint32(pool.kinds[item])
-        if gains[item] > bars[kind] and not draft.is_used[item]:
-            entrants[kind], bars[kind] = item, gains[item] + TIE
+        own = np.uint32(pool.kinds[item])
+        if gains[item] > bars[own] and not draft.is_used[item]:
+            entrants[own], bars[own] = item, gains[item] + TIE
     for kind in range(len(draft.leavers)):
         if entrants[kind] >= 0:
             entrants[count], count = entrants[kind], count + 1
@@ -77,22 +77,13 @@ def reorder(pool: Pool, draft: Draft, start: int, most_breach: float) -> bool:
     return False
 
 
-@inlined
-def order_matters(pool: Pool) -> bool:
-    for rule in range(len(pool.limits)):
-        first, end, span = pool.limits[rule, FIRST], pool.limits[rule, END], pool.limits[rule, SPAN]
-        if first > 0 or end < len(pool.plan) or 0 < span < end:
-            return True
-    return False
-
-
 @compiled_in_place
 def repair(pool: Pool, draft: Draft, gains: Floats) -> bool:
     """Takes the steps that lose least gain for the breach they remove. False if it gets stuck."""
-    only_weakest_leave = draft.kinds_are_exact and not order_matters(pool)
+    only_weakest_leave = draft.kinds_are_exact and not draft.order_matters
     while total_breach(pool, draft) > 0:
         before = total_breach(pool, draft)
-        if order_matters(pool) and reorder(pool, draft, 0, before - TOLERANCE):
+        if draft.order_matters and reorder(pool, draft, 0, before - TOLERANCE):
             continue
         least_cost, place, entrant = np.inf, -1, -1
         _find_leavers(pool, draft, gains)

@@ -43,11 +43,8 @@ def whole_slate(
     relevances, multipliers, forced = np.empty(k), np.empty((k, len(pool.limits))), np.zeros(k, np.int64)
     if session is not None:
         model, rows = CpuModel(*session[0]), Rows(*session[1])
-        listed, moving, room = (
-            checked_items(model, items),
-            np.full(1, row),
-            room_to_step(model, rows, np.int64(1)),
-        )
+        listed, moving = checked_items(model, items), np.full(1, row)
+        room = room_to_step(model, rows, len(moving))
         before, after = np.empty(len(items), np.float32), np.empty(len(items), np.float32)
         score(model, rows, row, listed, before)
     for position in range(k):

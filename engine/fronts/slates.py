@@ -4,7 +4,7 @@ import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.compiled import compiled
-from slatepace.engine.decoding.draft import breach_if_replaced, draft_of, replace, total_breach
+from slatepace.engine.decoding.draft import breach_if_replaced, draft_of, replace, restart, total_breach
 from slatepace.engine.decoding.kinds import Kinds
 from slatepace.engine.decoding.objectives import measure
 from slatepace.engine.decoding.paced import slates_at
@@ -23,10 +23,7 @@ def _children(pool: Pool, mothers: Ints, fathers: Ints, dice: Floats) -> Ints:
     children, k = mothers.copy(), mothers.shape[1]
     draft = draft_of(pool, mothers[0])
     for child in range(len(children)):
-        for position in range(k):
-            replace(pool, draft, position, mothers[child, position])
-        for item in mothers[child]:
-            draft.is_used[item] = True
+        restart(pool, draft, mothers[child])
         for attempt in range(ATTEMPTS):
             source, place, second_place, pick, second_pick, luck = dice[child, attempt]
             position, second_position = int(place * k), int(second_place * k)

@@ -17,7 +17,7 @@ TILE_ROWS, TILE_COLUMNS, STRIP_COLUMNS = 4, 2 * LANES, 8 * LANES
 
 
 @inlined
-def _finish(out: Floats, row: int, column: int, sums: Any, floor: float, adds: bool) -> None:
+def _finish(out: Floats, row: int, column: int, sums: Any, floor: np.float32, adds: bool) -> None:
     if adds:
         sums = multiply_add(load(out, (row, column)), spread(1), sums)
     store(out, (row, column), larger(sums, spread(floor)))
@@ -25,7 +25,7 @@ def _finish(out: Floats, row: int, column: int, sums: Any, floor: float, adds: b
 
 @inlined
 def _tile(
-    left: Floats, right: Floats, bias: Floats, out: Floats, row: int, at: int, floor: float, adds: bool
+    left: Floats, right: Floats, bias: Floats, out: Floats, row: int, at: int, floor: np.float32, adds: bool
 ) -> None:
     a0 = b0 = c0 = d0 = load(bias, (at,))
     a1 = b1 = c1 = d1 = load(bias, (at + LANES,))
@@ -42,7 +42,7 @@ def _tile(
 
 @inlined
 def _strip(
-    left: Floats, right: Floats, bias: Floats, out: Floats, row: int, at: int, floor: float, adds: bool
+    left: Floats, right: Floats, bias: Floats, out: Floats, row: int, at: int, floor: np.float32, adds: bool
 ) -> None:
     a = b = c = d = e = f = g = h = spread(0)
     for inner in range(len(right)):
@@ -57,7 +57,7 @@ def _strip(
 
 
 @compiled_in_place
-def product(left: Floats, right: Floats, bias: Floats, out: Floats, floor: float, adds: bool) -> None:
+def product(left: Floats, right: Floats, bias: Floats, out: Floats, floor: np.float32, adds: bool) -> None:
     """`out = max(left @ right + bias + (out if adds else 0), floor)`, over as many columns as `bias` has.
 
     `left` may be wider than `right` is long, and `right` and `out` wider than `bias`.

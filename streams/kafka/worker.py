@@ -31,7 +31,7 @@ from slatepace.streams.kafka.outbox import Outbox, open_producer
 from slatepace.streams.kafka.rehearsal import rehearse
 from slatepace.streams.kafka.routing import Router
 from slatepace.streams.kafka.saving import Saver
-from slatepace.streams.kafka.settings import WorkerSettings
+from slatepace.streams.kafka.settings import KEPT_RECORD_BYTES, WorkerSettings
 from slatepace.streams.kafka.shard import Shard
 from slatepace.streams.kafka.topics import STEP_SHARE, Layout, administering, check_topics, create_topics
 from slatepace.streams.kafka.transport import Batch
@@ -41,7 +41,6 @@ log = logging.getLogger(__name__)
 # Under the 30 s that Kubernetes allows before it sends SIGKILL.
 STOP_SECONDS = 25
 STUCK_AFTER_SECONDS = 300
-KEPT_RECORD_BYTES = 24_000_000
 
 
 class Health:

@@ -8,11 +8,15 @@ import asyncio
 import gc
 import itertools
 import json
+import os
 import random
 import sys
 import time
+from contextlib import contextmanager, suppress
 
 import numpy as np
+import psutil
+import uvloop
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
 import bus_workload as workload
@@ -92,21 +96,38 @@ async def latencies(bus, rest, due_after):
     return np.array(taken)
 
 
-def measure(bus, worker, work, rest, seconds):
+def measure(bus, worker, work, rest, longest):
     def capacity(burst):
-        return burst / asyncio.run(latencies(bus, rest, [0] * burst)).max()
+        return burst / uvloop.run(latencies(bus, rest, [0] * burst)).max()
 
     most = capacity(int(capacity(int(capacity(16)) + 16) * BURST_SECONDS))
-    for name, rate in (("half", most / 2), ("a quarter", most / 4)):
+    for name, rate, seconds in (("half", most / 2, longest), ("a quarter", most / 4, longest / 2)):
         rng = random.Random(0)
         due_after = list(itertools.accumulate(rng.expovariate(rate) for _ in range(int(seconds * rate))))
         fronts = worker.metric("slatepace_fronts_built_total", outcome="built")
-        p50, p99 = np.percentile(asyncio.run(latencies(bus, rest, due_after)) * 1000, [50, 99])
+        p50, p99 = np.percentile(uvloop.run(latencies(bus, rest, due_after)) * 1000, [50, 99])
         fronts = worker.metric("slatepace_fronts_built_total", outcome="built") - fronts
         ours = f"p50 {p50:.0f} ms, p99 {p99:.0f} ms at {rate:,.0f}/s; {fronts:.0f} fronts built"
         yield Row(
             f"{work}, at {name} of capacity", ours, f"a p99 of {REQUIRED_MS} ms", p99 / REQUIRED_MS, 1, True
         )
+
+
+@contextmanager
+def core_of_its_own(pid, broker):
+    """The worker gets one core. Its front builder, the broker and the load share the rest."""
+    worker, cores = psutil.Process(pid), os.sched_getaffinity(0)
+
+    def pin(process, allowed):
+        for thread in process.threads():
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(thread.id, allowed)
+
+    pin(worker, {max(cores)})
+    for process in (*worker.children(), broker, psutil.Process()):
+        pin(process, cores - {max(cores)} or cores)
+    yield
+    pin(psutil.Process(), cores)
 
 
 def rows(quick=False):
@@ -119,7 +140,8 @@ def rows(quick=False):
     }
     with scratch_broker() as broker, Bus(broker.address, broker.folder.parent) as bus:
         worker = stock(bus, ITEMS, HISTORY, workload.POLICY | {"front_period": FRONT_PERIOD})
-        return [row for form in forms.items() for row in measure(bus, worker, *form, 10 if quick else 20)]
+        bus.enter_context(core_of_its_own(worker.process.pid, broker.process))
+        return [row for form in forms.items() for row in measure(bus, worker, *form, 10 if quick else 60)]
 
 
 if __name__ == "__main__":

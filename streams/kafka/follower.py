@@ -17,8 +17,9 @@ from slatepace.streams.kafka.topics import Layout
 log = logging.getLogger(__name__)
 
 SHARED_TOPICS = ("checked-items", "checked-policy", "fronts", "sums")
-# Requests wait during a refresh of the statistics, so it is spaced out to stay clear of the 99th percentile.
-REFRESH_SHARE = 0.005
+# Requests wait during a refresh of the statistics, and the queue takes several times as long to clear.
+# This share of the time keeps both out of the 99th percentile.
+REFRESH_SHARE = 0.001
 SOONEST_REFRESH, LATEST_REFRESH = 10.0, 60.0
 MOST_PENDING_SUMS = 50_000
 # Most of a refresh is reading records, which is done beforehand, between requests.

@@ -13,7 +13,6 @@ from aiokafka import ConsumerRecord
 from slatepace.agents.front import FrontJob
 from slatepace.agents.router import builder_of
 from slatepace.schemas.inputs import Expire
-from slatepace.schemas.outputs import Front
 from slatepace.streams.kafka import envelope
 from slatepace.streams.kafka.builder import Builder
 from slatepace.streams.kafka.envelope import MAX_ENTRIES, Entry, Envelope
@@ -118,7 +117,7 @@ class Inbox:
                 front = await builder.build(job.encode())
                 FRONTS_BUILT.labels("built" if front else "failed").inc()
                 if front and shard.number in self.shards:
-                    await outbox.send("fronts", Front.model_validate_json(front).key.encode(), front)
+                    await outbox.send("fronts", job.draft.key.encode(), front)
                     await outbox.settle()
 
     async def _front_jobs(self, shard: Shard) -> list[FrontJob]:

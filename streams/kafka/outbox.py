@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 SEND_TIMEOUT_MS = 60_000
 TURNS_TO_SEND = 4
 
-Message = tuple[bytes, bytes | None]
+Message = tuple[bytes | None, bytes | None]
 Receipt = asyncio.Future[RecordMetadata]
 
 
@@ -60,9 +60,8 @@ class Outbox:
 
     async def send(
         self, name: str, key: bytes | None, value: bytes | None, partition: int | None = None
-    ) -> Receipt:
-        self._keep(receipt := await self._producer.send(self._settings.topic(name), value, key, partition))
-        return receipt
+    ) -> None:
+        self._keep(await self._producer.send(self._settings.topic(name), value, key, partition))
 
     async def send_by_key(self, name: str, messages: Iterable[tuple[str, Iterable[bytes | None]]]) -> None:
         """Each key's values, placed by Java's default partitioner."""
@@ -77,16 +76,24 @@ class Outbox:
             if run:
                 await self.send_run(name, run, partition)
 
-    async def send_run(self, name: str, messages: Iterable[Message], partition: int) -> tuple[Receipt, int]:
-        """In whole batches, which is many times quicker. Gives the last one's receipt and its length."""
-        topic, batch = self._settings.topic(name), self._producer.create_batch()
+    async def send_run(
+        self, name: str, messages: Iterable[Message], partition: int
+    ) -> list[tuple[Receipt, int]]:
+        """In whole batches, which is many times quicker. Gives each batch's receipt and length."""
+        batches = [self._producer.create_batch()]
         for key, value in messages:
-            while batch.append(key=key, value=value, timestamp=None) is None:
-                self._keep(await self._producer.send_batch(batch, topic, partition=partition))
-                batch = self._producer.create_batch()
-        length = batch.record_count()
-        self._keep(receipt := await self._producer.send_batch(batch, topic, partition=partition))
-        return receipt, length
+            while batches[-1].append(key=key, value=value, timestamp=None) is None:
+                batches.append(self._producer.create_batch())
+        sent = []
+        for batch in batches:
+            length = batch.record_count()
+            self._keep(
+                receipt := await self._producer.send_batch(
+                    batch, self._settings.topic(name), partition=partition
+                )
+            )
+            sent.append((receipt, length))
+        return sent
 
     async def refuse(self, payload: bytes, reason: str, name: str, partition: int, offset: int) -> None:
         letter = DeadLetter.of(payload, reason, self._settings.topic(name), offset, partition)

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import islice, repeat
 from typing import Any
 
 import msgspec
@@ -68,12 +69,19 @@ class Router:
         self._committing = asyncio.Lock()
 
     async def take(self, batches: Sequence[Batch]) -> None:
+        envelopes: dict[int, list[bytes]] = defaultdict(list)
         for batch in batches:
-            await self._route(batch)
+            await self._route(batch, envelopes)
+        for partition, values in envelopes.items():
+            place, unsent = TopicPartition(self._settings.topic("inbox"), partition), iter(values)
+            for receipt, length in await self._outbox.send_run("inbox", zip(repeat(None), values), partition):
+                self._shortcut.sent.append(Sent(place, list(islice(unsent, length)), receipt))
+        # Only now, since a commit may come at any pause, and must find these sends in the outbox.
+        self._routed |= {TopicPartition(batch.topic, batch.partition): batch.end for batch in batches}
         await let_sends_out()
 
-    async def _route(self, batch: Batch) -> None:
-        name, inbox = self._settings.name_of(batch.topic), self._settings.topic("inbox")
+    async def _route(self, batch: Batch, envelopes: dict[int, list[bytes]]) -> None:
+        name = self._settings.name_of(batch.topic)
         runs: dict[int, list[Entry]] = defaultdict(list)
         for record in batch.records:
             try:
@@ -86,13 +94,10 @@ class Router:
                 await self._outbox.refuse(
                     record.value or b"", str(error), name, batch.partition, record.offset
                 )
+        kind: envelope.Kind = "events" if name == "events" else "requests"
         for partition, entries in runs.items():
             for pack in packs(entries, PACK_ENTRIES[name]):
-                kind: envelope.Kind = "events" if name == "events" else "requests"
-                value = envelope.encode(Envelope(1, kind, pack, batch.partition))
-                receipt = await self._outbox.send("inbox", None, value, partition)
-                self._shortcut.sent.append(Sent(TopicPartition(inbox, partition), value, receipt))
-        self._routed[TopicPartition(batch.topic, batch.partition)] = batch.end
+                envelopes[partition].append(envelope.encode(Envelope(1, kind, pack, batch.partition)))
 
     def _partition_for(self, name: str, entry: Entry) -> int:
         if name == "requests" and LONG_REQUEST_BYTES < len(entry.payload) <= MAX_MESSAGE_BYTES:

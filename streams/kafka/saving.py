@@ -66,6 +66,6 @@ class Saver:
             await self._outbox.settle()
             return None
         messages = ((key.encode(), value) for key, value in values.items())
-        receipt, length = await self._outbox.send_run(name, messages, self._inbox.partition)
+        *_, (receipt, length) = await self._outbox.send_run(name, messages, self._inbox.partition)
         await self._outbox.settle()
         return int(receipt.result().offset) + length - 1

@@ -113,7 +113,7 @@ class WorkerSettings(BusSettings):
     device: str = "cpu"
     listen: str | None = Field(None, pattern=r"^([\w.-]+:)?\d{1,5}$")
     build_fronts: bool = True
-    checkpoint_every: Seconds = 2
+    checkpoint_every: Seconds = 5
     stale_after: Seconds = 30
     expire_after: Seconds = 365 * DAY
     session_timeout: Seconds = 15

@@ -16,8 +16,10 @@ LONGEST_WAIT = 0.05
 
 
 class Sent(NamedTuple):
+    """One batch, whose receipt has the offset of its first value."""
+
     place: TopicPartition
-    value: bytes
+    values: list[bytes]
     receipt: Receipt
 
 
@@ -38,12 +40,13 @@ class Shortcut:
 def _next_in_line(
     sent: list[Sent], positions: MutableMapping[TopicPartition, int]
 ) -> Iterator[ConsumerRecord]:
-    for place, value, receipt in sent:
+    for place, values, receipt in sent:
         if (
             receipt.done()
             and not receipt.exception()
             and (stored := receipt.result()).offset == positions[place]
         ):
-            positions[place] += 1
-            stamp = stored.offset, stored.timestamp, stored.timestamp_type
-            yield ConsumerRecord(*place, *stamp, None, value, None, -1, len(value), ())
+            for offset, value in enumerate(values, stored.offset):
+                stamp = offset, stored.timestamp, stored.timestamp_type
+                yield ConsumerRecord(*place, *stamp, None, value, None, -1, len(value), ())
+            positions[place] += len(values)

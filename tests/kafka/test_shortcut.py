@@ -20,7 +20,7 @@ def test_only_records_that_come_next_skip_the_fetch(bus, writers, is_owned, take
             for number, writer in enumerate(writers.split()):
                 receipt = await producer.send(place.topic, value := b"%d" % number, partition=0)
                 if writer == "us":
-                    shortcut.sent.append(Sent(place, value, receipt))
+                    shortcut.sent.append(Sent(place, [value], receipt))
             await producer.flush()
             return await shortcut.records(positions)
 

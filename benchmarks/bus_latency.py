@@ -2,6 +2,7 @@
 
 One worker with a trained SASRec, 10,000 items and three quotas. Capacity is the rate at which it clears a
 burst. The load is then open-loop: Poisson arrivals at a half and a quarter of that, timed from when due.
+Bursts and loads take turns, because a shared machine's speed drifts, and the turns' latencies are pooled.
 """
 
 import asyncio
@@ -12,6 +13,7 @@ import os
 import random
 import sys
 import time
+from collections import Counter, defaultdict
 from contextlib import contextmanager, suppress
 
 import numpy as np
@@ -27,7 +29,8 @@ ITEMS, USERS, HISTORY = 10_000, 2_000, 60_000
 EVENTS_PER_SECOND = 500
 FRONT_PERIOD = "10s"
 REQUIRED_MS = 200
-BURST_SECONDS = 10
+BURST_SECONDS = 6
+LOADS = ("half", 1 / 2, 12), ("a quarter", 1 / 4, 4)
 ids = itertools.count()
 
 
@@ -96,18 +99,29 @@ async def latencies(bus, rest, due_after):
     return np.array(taken)
 
 
-def measure(bus, worker, work, rest, longest):
+def measure(bus, worker, work, rest, turns):
     def capacity(burst):
         return burst / uvloop.run(latencies(bus, rest, [0] * burst)).max()
 
-    most = capacity(int(capacity(int(capacity(16)) + 16) * BURST_SECONDS))
-    for name, rate, seconds in (("half", most / 2, longest), ("a quarter", most / 4, longest / 2)):
-        rng = random.Random(0)
-        due_after = list(itertools.accumulate(rng.expovariate(rate) for _ in range(int(seconds * rate))))
-        fronts = worker.metric("slatepace_fronts_built_total", outcome="built")
-        p50, p99 = np.percentile(uvloop.run(latencies(bus, rest, due_after)) * 1000, [50, 99])
-        fronts = worker.metric("slatepace_fronts_built_total", outcome="built") - fronts
-        ours = f"p50 {p50:.0f} ms, p99 {p99:.0f} ms at {rate:,.0f}/s; {fronts:.0f} fronts built"
+    def fronts():
+        return worker.metric("slatepace_fronts_built_total", outcome="built")
+
+    rng, most = random.Random(0), capacity(int(capacity(16)) + 16)
+    taken, rates, built = defaultdict(list), defaultdict(list), Counter()
+    for _ in range(turns):
+        most = capacity(int(most * BURST_SECONDS))
+        for name, share, seconds in LOADS:
+            gaps = (rng.expovariate(share * most) for _ in range(int(seconds * share * most)))
+            before = fronts()
+            taken[name] += list(uvloop.run(latencies(bus, rest, list(itertools.accumulate(gaps)))) * 1000)
+            rates[name].append(share * most)
+            built[name] += fronts() - before
+    for name, own in taken.items():
+        (p50, p99), rate = (
+            np.percentile(own, [50, 99]),
+            f"{min(rates[name]):,.0f} to {max(rates[name]):,.0f}/s",
+        )
+        ours = f"p50 {p50:.0f} ms, p99 {p99:.0f} ms at {rate}; {built[name]:.0f} fronts built"
         yield Row(
             f"{work}, at {name} of capacity", ours, f"a p99 of {REQUIRED_MS} ms", p99 / REQUIRED_MS, 1, True
         )
@@ -141,7 +155,7 @@ def rows(quick=False):
     with scratch_broker() as broker, Bus(broker.address, broker.folder.parent) as bus:
         worker = stock(bus, ITEMS, HISTORY, workload.POLICY | {"front_period": FRONT_PERIOD})
         bus.enter_context(core_of_its_own(worker.process.pid, broker.process))
-        return [row for form in forms.items() for row in measure(bus, worker, *form, 10 if quick else 60)]
+        return [row for form in forms.items() for row in measure(bus, worker, *form, 1 if quick else 4)]
 
 
 if __name__ == "__main__":

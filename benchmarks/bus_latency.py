@@ -152,6 +152,8 @@ def rows(quick=False):
         "the same, 10,000 ids listed in the request": f',"candidates":{listed}}}',
         "the same, 10,000 scored candidates": f',"candidates":{scored}}}',
     }
+    # As Kafka's own start script has it. A heap that is still growing pauses for 50 ms at a time.
+    os.environ |= {"KAFKA_HEAP": "1g", "JAVA_TOOL_OPTIONS": "-Xms1g -XX:+AlwaysPreTouch"}
     with scratch_broker() as broker, Bus(broker.address, broker.folder.parent) as bus:
         worker = stock(bus, ITEMS, HISTORY, workload.POLICY | {"front_period": FRONT_PERIOD})
         bus.enter_context(core_of_its_own(worker.process.pid, broker.process))

@@ -24,6 +24,11 @@ class Envelope(msgspec.Struct, array_like=True, frozen=True):
     entries: list[Entry]
     partition: int = 0
 
+    @property
+    def waiting_since(self) -> float:
+        """Only a request has anyone waiting, and whatever else is in front of one must not hold it up."""
+        return self.entries[0].time if self.kind == "requests" and self.entries else 0.0
+
 
 encode = msgspec.msgpack.Encoder().encode
 decode = msgspec.msgpack.Decoder(Envelope).decode

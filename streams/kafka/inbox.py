@@ -6,9 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import partial
-
-import msgspec
-from aiokafka import ConsumerRecord
+from heapq import merge
 
 from slatepace.agents.front import FrontJob
 from slatepace.agents.router import builder_of
@@ -56,36 +54,28 @@ class Inbox:
 
     async def take(self, batches: Sequence[Batch]) -> None:
         """Requests of every partition are decoded together, unless one alone has a batch's worth."""
-        ends: dict[Shard, int] = {}
         async with AsyncExitStack() as locks:
+            runs = []
             for batch in batches:
                 if batch.partition not in self.shards:
                     self.shards[batch.partition] = self._open_shard(batch.partition, batch.start)
                 shard = self.shards[batch.partition]
                 await locks.enter_async_context(shard.lock)
-                for record in batch.records:
-                    if not self._membership.serving:
-                        return
-                    await self._take_record(shard, record, batch)
-                ends[shard] = batch.end
-            await _finish(ends)
-
-    async def _take_record(self, shard: Shard, record: ConsumerRecord, batch: Batch) -> None:
-        try:
-            opened = envelope.decode(record.value or b"")
-        except msgspec.DecodeError as error:
-            await shard.outbox.refuse(
-                record.value or b"", str(error), "inbox", batch.partition, record.offset
-            )
-            return
-        shard.take(record, opened)
-        if opened.kind == "barrier":
-            await self._follower.catch_up(batch.fetched_at)
-            await _finish({shard: record.offset + 1})
-            await shard.begin_save()
-        elif shard.is_full:
-            await _finish({shard: record.offset + 1})
-            await asyncio.sleep(0)
+                runs.append((shard, batch, await shard.open(batch.records)))
+            opened = ([(shard, batch, *each) for each in own] for shard, batch, own in runs)
+            # The longest waiting first, as far as each partition's own order allows.
+            for shard, batch, record, contents in merge(*opened, key=lambda each: each[-1].waiting_since):
+                if not self._membership.serving:
+                    return
+                shard.take(record, contents)
+                if contents.kind == "barrier":
+                    await self._follower.catch_up(batch.fetched_at)
+                    await _finish({shard: record.offset + 1})
+                    await shard.begin_save()
+                elif shard.is_full:
+                    await _finish({shard: record.offset + 1})
+                    await asyncio.sleep(0)
+            await _finish({shard: batch.end for shard, batch, _ in runs})
 
     async def _save(self, shard: Shard, force: bool = False) -> None:
         async with shard.lock:

@@ -4,7 +4,9 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from heapq import merge
 from itertools import islice, repeat
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -69,10 +71,11 @@ class Router:
         self._committing = asyncio.Lock()
 
     async def take(self, batches: Sequence[Batch]) -> None:
-        envelopes: dict[int, list[bytes]] = defaultdict(list)
+        envelopes: dict[int, list[list[Envelope]]] = defaultdict(list)
         for batch in batches:
             await self._route(batch, envelopes)
-        for partition, values in envelopes.items():
+        for partition, runs in envelopes.items():
+            values = [envelope.encode(each) for each in merge(*runs, key=attrgetter("waiting_since"))]
             place, unsent = TopicPartition(self._settings.topic("inbox"), partition), iter(values)
             for receipt, length in await self._outbox.send_run("inbox", zip(repeat(None), values), partition):
                 self._shortcut.sent.append(Sent(place, list(islice(unsent, length)), receipt))
@@ -80,7 +83,7 @@ class Router:
         self._routed |= {TopicPartition(batch.topic, batch.partition): batch.end for batch in batches}
         await let_sends_out()
 
-    async def _route(self, batch: Batch, envelopes: dict[int, list[bytes]]) -> None:
+    async def _route(self, batch: Batch, envelopes: dict[int, list[list[Envelope]]]) -> None:
         name = self._settings.name_of(batch.topic)
         runs: dict[int, list[Entry]] = defaultdict(list)
         for record in batch.records:
@@ -96,8 +99,8 @@ class Router:
                 )
         kind: envelope.Kind = "events" if name == "events" else "requests"
         for partition, entries in runs.items():
-            for pack in packs(entries, PACK_ENTRIES[name]):
-                envelopes[partition].append(envelope.encode(Envelope(1, kind, pack, batch.partition)))
+            own = [Envelope(1, kind, pack, batch.partition) for pack in packs(entries, PACK_ENTRIES[name])]
+            envelopes[partition].append(own)
 
     def _partition_for(self, name: str, entry: Entry) -> int:
         if name == "requests" and LONG_REQUEST_BYTES < len(entry.payload) <= MAX_MESSAGE_BYTES:

@@ -5,11 +5,13 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import msgspec
 from aiokafka import ConsumerRecord
 
 from slatepace.agents.partition import Delivery, Origin, Partition
 from slatepace.agents.router import check
 from slatepace.schemas.inputs import Event, Expire, Forget, Request
+from slatepace.streams.kafka import envelope
 from slatepace.streams.kafka.envelope import MAX_ENTRIES, Entry, Envelope
 from slatepace.streams.kafka.outbox import Outbox
 from slatepace.streams.kafka.saving import Saver
@@ -56,6 +58,15 @@ class Shard:
         self._waiting_bytes = 0
         self.unsaved: list[Letter] = []
         self._unsaved_bytes = 0
+
+    async def open(self, records: Sequence[ConsumerRecord]) -> list[tuple[ConsumerRecord, Envelope]]:
+        opened = []
+        for record in records:
+            try:
+                opened.append((record, envelope.decode(record.value or b"")))
+            except msgspec.DecodeError as error:
+                await self.outbox.refuse(record.value or b"", str(error), "inbox", self.number, record.offset)
+        return opened
 
     def take(self, record: ConsumerRecord, opened: Envelope) -> None:
         first = record.offset * MAX_ENTRIES

@@ -1,6 +1,6 @@
 """Gives each candidate of a batch of requests its relevance."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -33,19 +33,18 @@ def model_history(view: View, history: list[str], borrow: bool) -> Ints:
 
 
 def logits_of(view: View, session: Session, offers: Sequence[Offer]) -> list[Logits]:
-    scores: Iterable[Floats]
-    if any(offer.rows is None or len(offer.rows) > len(view.known_rows) // 4 for offer in offers):
-        scores, columns = session.score(None), [_needed(view, offer) for offer in offers]
-    else:
-        packed = [_needed(view, offer).packed() for offer in offers]
-        scores, columns = (
-            session.score(padded([items for items, _ in packed], -1)),
-            [each for _, each in packed],
-        )
-        scores = [row[: len(items)] for row, (items, _) in zip(scores, packed, strict=True)]
+    needs, listed = [_needed(view, offer) for offer in offers], None
+    widths = [len(view.known_rows)] * len(offers)
+    if all(offer.rows is not None and len(offer.rows) <= len(view.known_rows) // 4 for offer in offers):
+        items, packed = zip(*(needed.packed() for needed in needs), strict=True)
+        needs, listed, widths = list(packed), padded(items, -1), list(map(len, items))
+    scores = np.asarray(session.score(listed))
+    # Compiled code reads them next, and checks no index.
+    if scores.shape != (expected := (len(offers), max(widths))):
+        raise ValueError(f"the scorer gave logits of shape {scores.shape}, not {expected}")
     return [
-        Logits(*centred_logits(finite_scores(np.ascontiguousarray(row, float)), *needed))
-        for row, needed in zip(scores, columns, strict=True)
+        Logits(*centred_logits(finite_scores(np.ascontiguousarray(row[:width], float)), *needed))
+        for row, width, needed in zip(scores, widths, needs, strict=True)
     ]
 
 

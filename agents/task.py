@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from slatepace.engine.decoding.pool import BARRED, OPEN, Features, Pool
 from slatepace.engine.decoding.prepare import prepare
 from slatepace.engine.decoding.rules import Columns
 from slatepace.engine.decoding.shortlist import DEPTH, shortlist
-from slatepace.engine.models.scorer import Session
+from slatepace.engine.models.scorer import Retriever, Session
 from slatepace.engine.relevance import SETTINGS, Setting
 from slatepace.schemas.inputs import Request
 
@@ -134,8 +135,9 @@ def score_together(tasks: Sequence[Task]) -> Session | None:
         )
         for row, task in enumerate(personal):
             task.session_row = row
+            # `isinstance` takes 50 µs to test a protocol.
             if task.offer.rows is None and hasattr(session, "retrieve"):
-                task.narrow(session.retrieve(row, RETRIEVED))
+                task.narrow(cast(Retriever, session).retrieve(row, RETRIEVED))
         offers = [task.offer for task in personal]
         for task, logits in zip(personal, logits_of(personal[0].view, session, offers), strict=True):
             task.score(logits)

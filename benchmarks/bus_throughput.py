@@ -19,7 +19,8 @@ from cluster import Bus, scratch_broker
 from timing import Row, table
 
 PEERS = Path(__file__).parent / "peers"
-QUIX = ["uv", "run", "--quiet", "--no-project", "--isolated", "--with", "quixstreams>=3.28,<4", "python"]
+UV_RUN = ["uv", "run", "--quiet", "--no-project", "--isolated", "--python", sys.executable]
+QUIX = [*UV_RUN, "--with", "quixstreams>=3.28,<4", "python"]
 USERS, ITEMS, WARM_UP = 10_000, 5_000, 2_000
 PEER_SECONDS = 300
 

@@ -15,7 +15,8 @@ class Row(NamedTuple):
     def line(self):
         met = self.ratio <= self.target if self.at_most else self.ratio >= self.target
         target = f"{'≤' if self.at_most else '≥'} {self.target:g}×{'' if met else ', **missed**'}"
-        return f"| {self.work} | {self.ours} | {self.peer} | {self.ratio:.3g}× | {target} |"
+        ratio = f"{self.ratio:,.0f}" if self.ratio >= 100 else f"{self.ratio:.3g}"
+        return f"| {self.work} | {self.ours} | {self.peer} | {ratio}× | {target} |"
 
 
 def table(rows):

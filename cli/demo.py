@@ -16,7 +16,7 @@ PAST_VISITS, LIVE_VISITS = 2500, 150
 def demo(seed: Seed = 0) -> None:
     """Run the whole pipeline on a simulated audience, and change a quota part-way."""
     typer.echo(
-        "A simulated music audience. The first run compiles the inner loops, which takes about a minute."
+        "A simulated music audience. The first run compiles the inner loops, which takes a minute or two."
     )
 
     from slatepace.agents.answer import Answer

@@ -12,9 +12,12 @@ from slatepace.agents.partition import Delivery, Partition
 from slatepace.agents.recent import Recent
 from slatepace.agents.records import User
 from slatepace.agents.snapshot import Snapshot
+from slatepace.engine.models.cpu_session import CpuSession
+from slatepace.engine.models.scorer import Model
 from slatepace.schemas.candidates import CandidateList
 from slatepace.schemas.inputs import Forget, Item, Request
 from slatepace.schemas.outputs import Pacing
+from support.scorers import random_sasrec
 from support.serving import NOW, Shop, event
 
 RULES = """
@@ -134,3 +137,10 @@ def test_availability_follows_the_clock_both_ways_and_every_edit():
             for item in items.values()
         ]
         assert catalogue.availability(now).is_out[:-1].tolist() == expected
+
+
+def test_logits_of_the_wrong_shape_are_refused(monkeypatch):
+    shop = Shop(model=Model(random_sasrec()))
+    monkeypatch.setattr(CpuSession, "score", lambda *_: np.zeros((1, 39)))
+    with pytest.raises(ValueError, match=r"shape \(1, 39\), not \(1, 40\)"):
+        shop.ask(history=shop.snapshot.model.scorer.items[:1])

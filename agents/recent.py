@@ -6,7 +6,7 @@ from slatepace.agents.records import Record
 
 
 class Recent:
-    """The latest records, up to a total size as stored. In memory they take about five times as much."""
+    """The latest records, up to a total size as stored. In memory they take about eight times as much."""
 
     def __init__(self, most_bytes: int) -> None:
         self._room = most_bytes

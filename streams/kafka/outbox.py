@@ -17,7 +17,7 @@ from slatepace.streams.kafka.topics import MAX_RECORD_BYTES
 
 log = logging.getLogger(__name__)
 
-# A broker that is away for longer than this stops the worker, if its queue for a partition has filled.
+# A broker that is away for longer than this stops the worker, if a batch is waiting behind another.
 SEND_TIMEOUT_MS = 60_000
 TURNS_TO_SEND = 4
 

@@ -27,7 +27,7 @@ from slatepace.streams.kafka.shortcut import Sent, Shortcut
 from slatepace.streams.kafka.transport import Batch
 
 PACK_BYTES = 128_000
-# The requests of one record are decoded together, so this is also the largest batch for the model.
+# A record is handled whole, so this bounds how long its first answer waits for its last.
 PACK_ENTRIES = {"events": 1024, "requests": 64}
 
 

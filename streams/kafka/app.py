@@ -1,5 +1,6 @@
 """The Faust application: its settings, topics and table."""
 
+from collections.abc import Callable
 from typing import Any, cast
 
 import faust
@@ -11,7 +12,10 @@ from slatepace.streams.kafka.transport import Consumer, Transport
 
 
 class App(faust.App):
+    """`when_ready` is given the inbox partitions of each assignment, once their tables are restored."""
+
     consumer: Consumer
+    when_ready: Callable[[list[int]], None]
 
     def __init__(self, settings: WorkerSettings, layout: Layout) -> None:
         super().__init__(
@@ -56,6 +60,9 @@ class App(faust.App):
         super().on_rebalance_end()
         # Faust also gets here when a recovery ends in the middle of the next rebalance.
         self.consumer.serving = self.consumer.assigned
+        if self.consumer.serving:
+            owned = (tp.partition for tp in self.consumer.assignment() if tp.topic in self.inbox.topics)
+            self.when_ready(sorted(owned))
 
 
 def _credentials(settings: WorkerSettings) -> Any:

@@ -34,7 +34,7 @@ from slatepace.streams.kafka.saving import Saver
 from slatepace.streams.kafka.settings import KEPT_RECORD_BYTES, WorkerSettings
 from slatepace.streams.kafka.shard import Shard
 from slatepace.streams.kafka.topics import STEP_SHARE, Layout, administering, check_topics, create_topics
-from slatepace.streams.kafka.transport import Batch
+from slatepace.streams.kafka.transport import Batch, Consumer
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,10 @@ STUCK_AFTER_SECONDS = 300
 class Health:
     def __init__(self) -> None:
         self.ticked_at = time.monotonic()
-        self.ready = False
+        self.consumer: Consumer | None = None
+
+    def is_ready(self) -> bool:
+        return self.consumer is not None and self.consumer.serving
 
     def is_alive(self) -> bool:
         return time.monotonic() - self.ticked_at < STUCK_AFTER_SECONDS
@@ -60,6 +63,8 @@ class Worker:
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._tasks: list[asyncio.Task[None]] = []
         self._app = App(settings, layout)
+        self._app.when_ready = lambda owned: log.info("ready", extra={"fields": {"partitions": owned}})
+        health.consumer = self._app.consumer
         # A producer has one send in flight to a broker, and no hop of a request should wait behind another.
         self._producers = {use: open_producer(settings) for use in ("routing", "answers", "state")}
         self._answers = self._outbox("answers")
@@ -143,12 +148,6 @@ class Worker:
         self._health.ticked_at = time.monotonic()
         if self._app.crashed:
             raise self._app.crash_reason or RuntimeError("Faust stopped")
-        ready = self._app.consumer.serving
-        if ready and not self._health.ready:
-            inbox = self._settings.topic("inbox")
-            owned = sorted(tp.partition for tp in self._app.consumer.assignment() if tp.topic == inbox)
-            log.info("ready", extra={"fields": {"partitions": owned}})
-        self._health.ready = ready
 
     async def _tidy(self, step: float) -> None:
         self._app.store.remove_unused(older_than=step)
@@ -215,9 +214,9 @@ def run_worker(settings: WorkerSettings) -> None:
     """Serves until SIGINT or SIGTERM, then ends the process: with status 1 if the worker failed."""
     log_as_json(settings.log_level)
     health = Health()
-    READY.set_function(lambda: health.ready)
+    READY.set_function(health.is_ready)
     if settings.listen:
-        listen(settings.listen, health.is_alive, lambda: health.ready)
+        listen(settings.listen, health.is_alive, health.is_ready)
     with _sole_use_of_data_dir(settings):
         with administering(settings) as admin:
             layout = create_topics(admin, settings)

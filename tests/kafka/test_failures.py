@@ -45,6 +45,21 @@ def test_chaos(broker, tmp_path):
     assert outcome.sent_twice > 400
 
 
+def test_every_rebalance_is_reported_however_short(stocked, faulty):
+    log = anonymous_events(3000)
+    worker = stocked.worker(command=faulty, build_fronts=False).ready()
+
+    def reports():
+        return sum(line["message"] == "ready" for line in worker.log())
+
+    for start in range(0, len(log), 100):
+        before = until(reports)
+        stocked.send("events", log[start : start + 100])
+        worker.process.send_signal(signal.SIGUSR1)
+        until(lambda before=before: reports() > before, what="the rebalance to be reported")
+    assert_equals_replay(stocked, log)
+
+
 def test_a_crash_between_any_two_steps_of_a_checkpoint(stocked, faulty):
     log = anonymous_events(3000)
     worker = stocked.worker(command=faulty, build_fronts=False)

@@ -2,12 +2,15 @@
 
 DIE_AFTER=N ends the process after the Nth step of a checkpoint that has users in it.
 POISON=USER makes the agents raise once they have applied a run that holds that user's event.
+SIGUSR1 starts a rebalance.
 """
 
 import os
+import signal
 
 from slatepace.agents.partition import Partition
 from slatepace.cli.main import app
+from slatepace.streams.kafka.app import App
 from slatepace.streams.kafka.saving import Saver
 from slatepace.streams.kafka.table import Slice
 
@@ -49,6 +52,14 @@ def poisoned_accept(self, deliveries, batch):
     return answers
 
 
+def start_rebalancing_on_signal(self):
+    thread = self.consumer._thread
+    rejoin = thread._ensure_consumer()._coordinator.request_rejoin
+    signal.signal(signal.SIGUSR1, lambda *_: thread.thread_loop.call_soon_threadsafe(rejoin))
+    end_rebalance(self)
+
+
+end_rebalance, App.on_rebalance_end = App.on_rebalance_end, start_rebalancing_on_signal
 Partition.checkpoint, Partition.accept = counted_checkpoint, poisoned_accept
 Saver._publish, Slice.write = counted_publish, counted_write
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from slatepace.agents.arms import stable_fraction
 from slatepace.agents.decode import Work
-from slatepace.agents.pacing import pacing_of
+from slatepace.agents.pacing import Workings, pacing_of
 from slatepace.engine.decoding.loop import Decoded
 from slatepace.engine.decoding.objectives import measure
 from slatepace.engine.decoding.outcome import outcomes
@@ -18,8 +18,14 @@ TRAFFIC_TOLERANCE = 0.005
 
 
 class Answer(NamedTuple):
+    """`workings` is None for a slate that gets no pacing events."""
+
     recommendation: Recommendation
-    pacing_json: list[bytes]
+    workings: Workings | None
+
+    @property
+    def pacing_json(self) -> list[bytes]:
+        return pacing_of(self.recommendation, self.workings) if self.workings else []
 
     @property
     def pacing(self) -> list[Pacing]:
@@ -28,12 +34,12 @@ class Answer(NamedTuple):
 
 def answer_of(work: Work, model_version: str | None) -> Answer:
     task, policy, pool, decoded = work.task, work.task.variant.policy, work.pool, work.decoded
-    items, pacing, measures = [], [], {}
+    items, workings, measures = [], None, {}
     if pool and decoded:
         items, quotas = _ranked_items(work, pool, decoded), _quota_outcomes(work, pool, decoded)
         measures = dict(zip(MEASURES, measure(pool, decoded.rows[None])[0].tolist(), strict=True))
         if stable_fraction("pacing", task.request.request_id) < policy.pacing_sample:
-            pacing = pacing_of(work, pool, decoded, items, quotas)
+            workings = Workings(pool, decoded, work.prices, work.pushes)
     else:
         quotas = [_unserved(quota, task.request.k) for quota in task.rules.quotas]
     chosen = None
@@ -57,7 +63,7 @@ def answer_of(work: Work, model_version: str | None) -> Answer:
         guardrails=work.taste.guardrails,
         degraded="stale" if task.is_stale else None,
     )
-    return Answer(recommendation, pacing)
+    return Answer(recommendation, workings)
 
 
 def _unserved(quota: Quota, k: int) -> QuotaOutcome:

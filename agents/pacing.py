@@ -1,44 +1,51 @@
 """Writes up why each item of a slate took its position."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
-from slatepace.agents.decode import Work
 from slatepace.agents.exploration import EXPLORATION
+from slatepace.engine.arrays import Floats
 from slatepace.engine.decoding.loop import Decoded
 from slatepace.engine.decoding.outcome import running_totals
 from slatepace.engine.decoding.pool import Pool
-from slatepace.schemas.outputs import QuotaOutcome, RankedItem
+from slatepace.schemas.outputs import Recommendation
 
 
-def pacing_of(
-    work: Work, pool: Pool, decoded: Decoded, items: list[RankedItem], quotas: list[QuotaOutcome]
-) -> list[bytes]:
+class Workings(NamedTuple):
+    """What a slate's pacing events are made from. It holds nothing as long as the candidates."""
+
+    pool: Pool
+    decoded: Decoded
+    prices: Floats
+    pushes: dict[int, float]
+
+
+def pacing_of(slate: Recommendation, workings: Workings) -> list[bytes]:
     """A `Pacing` message for each position, already as JSON: building the models would take twice as long."""
-    return list(map(msgspec.json.encode, _events(work, pool, decoded, items, quotas)))
+    return list(map(msgspec.json.encode, _events(slate, *workings)))
 
 
 def _events(
-    work: Work, pool: Pool, decoded: Decoded, items: list[RankedItem], quotas: list[QuotaOutcome]
+    slate: Recommendation, pool: Pool, decoded: Decoded, prices: Floats, pushes: dict[int, float]
 ) -> Iterator[dict[str, Any]]:
     amounts, totals = running_totals(pool.amounts, pool.keys, pool.key_rule, pool.asked, decoded.rows)
     multipliers = decoded.multipliers * pool.unit
-    for rule, push in work.pushes.items():
+    for rule, push in pushes.items():
         multipliers[:, rule] = push * pool.unit
     # Measured from the pool's mean, so that an ordinary item has none.
-    paid = pool.traits @ work.prices[:-1]
+    paid = pool.traits @ prices[:-1]
     bonuses = (paid[decoded.rows] - paid.sum() / len(paid)) * pool.unit
-    names, targets = [quota.name for quota in quotas], [quota.target for quota in quotas]
+    names, targets = [quota.name for quota in slate.quotas], [quota.target for quota in slate.quotas]
     columns = (
         each.tolist() for each in (decoded.rows, decoded.forced, bonuses, amounts, totals, multipliers)
     )
-    for item, row, forced, bonus, *by_rule in zip(items, *columns, strict=True):
-        for rule, push in work.pushes.items():
+    for item, row, forced, bonus, *by_rule in zip(slate.items, *columns, strict=True):
+        for rule, push in pushes.items():
             forced |= (push * by_rule[0][rule] > 0) << rule
         yield {
-            "request_id": work.task.request.request_id,
+            "request_id": slate.request_id,
             "position": item.position,
             "item_id": item.item_id,
             "relevance": item.score,

@@ -4,13 +4,11 @@ import logging
 import time
 from collections.abc import Mapping, Sequence
 
-from slatepace.agents.answer import Answer
 from slatepace.agents.batch import RequestBatch
 from slatepace.agents.partition import handle_together
 from slatepace.schemas.errors import InputError
 from slatepace.schemas.inputs import Event, Request
 from slatepace.streams.kafka import metrics
-from slatepace.streams.kafka.outbox import Outbox, let_sends_out
 from slatepace.streams.kafka.shard import Letter, Shard
 
 log = logging.getLogger(__name__)
@@ -40,18 +38,11 @@ async def handle(letters: Mapping[Shard, Sequence[Letter]]) -> None:
             elif type(message) is Request:
                 asked_at.append(letter.entry.time)
     if answers := [answer for own in answered for answer in own]:
-        await _send(answers, first.outbox)
+        await first.outbox.send_answers(answers)
     metrics.count_events(events)
     metrics.count_answers(
         [answer.recommendation for answer in answers], [time.time() - at for at in asked_at]
     )
-
-
-async def _send(answers: Sequence[Answer], outbox: Outbox) -> None:
-    slates = ((slate.user_id, [slate.model_dump_json().encode()]) for slate, _ in answers)
-    await outbox.send_by_key("recommendations", slates)
-    await outbox.send_by_key("pacing", ((slate.request_id, pacing) for slate, pacing in answers))
-    await let_sends_out()
 
 
 async def _isolate(letters: Mapping[Shard, Sequence[Letter]], error: Exception) -> None:

@@ -38,7 +38,7 @@ class Saver:
     async def _save(self, checkpoint: Checkpoint, end: int, sent: Outbox) -> None:
         """Takes these steps in turn.
 
-        1. Answers, dead letters and sums are acknowledged.
+        1. Answers, pacing events, dead letters and sums are acknowledged.
         2. Each stage is acknowledged by the changelog before the next is sent.
         3. The local store takes all stages in one write, so it is never ahead of the changelog.
         4. The inbox offset is committed.
@@ -48,24 +48,25 @@ class Saver:
             if checkpoint.sums:
                 # Asks afresh: a write queued while cut off would be retried until it landed, however late.
                 await self._membership.commit({self._inbox: self._committed})
-            await self._publish("sums", checkpoint.sums)
+            await self._publish_sums(checkpoint.sums)
             offset = None
             for stage in filter(None, checkpoint.stages):
-                offset = await self._publish("changelog", stage)
+                offset = await self._publish_stage(stage)
             if offset is not None:
                 changes, self._store.in_flight = self._store.in_flight, {}
                 self._store.write({key.encode(): value for key, value in changes.items()}, offset)
             await self._membership.commit({self._inbox: end})
             self._committed = end
 
-    async def _publish(self, name: str, values: Mapping[str, bytes | None]) -> int | None:
+    async def _publish_sums(self, sums: Mapping[str, bytes]) -> None:
+        await self._membership.confirm({self._inbox: self._committed})
+        await self._outbox.send_by_key("sums", ((key, [value]) for key, value in sums.items()))
+        await self._outbox.settle()
+
+    async def _publish_stage(self, stage: Mapping[str, bytes | None]) -> int:
         """Gives the changelog's offset of the last value."""
         await self._membership.confirm({self._inbox: self._committed})
-        if name == "sums":
-            await self._outbox.send_by_key(name, ((key, [value]) for key, value in values.items()))
-            await self._outbox.settle()
-            return None
-        messages = ((key.encode(), value) for key, value in values.items())
-        *_, (receipt, length) = await self._outbox.send_run(name, messages, self._inbox.partition)
+        messages = ((key.encode(), value) for key, value in stage.items())
+        *_, (receipt, length) = await self._outbox.send_run("changelog", messages, self._inbox.partition)
         await self._outbox.settle()
         return int(receipt.result().offset) + length - 1

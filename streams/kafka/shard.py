@@ -12,8 +12,8 @@ from slatepace.agents.partition import Delivery, Origin, Partition
 from slatepace.agents.router import check
 from slatepace.schemas.inputs import Event, Expire, Forget, Request
 from slatepace.streams.kafka import envelope
+from slatepace.streams.kafka.answers import AnswerOutbox
 from slatepace.streams.kafka.envelope import MAX_ENTRIES, Entry, Envelope
-from slatepace.streams.kafka.outbox import Outbox
 from slatepace.streams.kafka.saving import Saver
 from slatepace.streams.kafka.settings import WorkerSettings
 from slatepace.streams.kafka.table import Slice
@@ -40,7 +40,7 @@ class Shard:
         start: int,
         open_partition: Callable[[], Partition],
         store: Slice,
-        outbox: Outbox,
+        outbox: AnswerOutbox,
         saver: Saver,
         settings: WorkerSettings,
     ) -> None:

@@ -17,6 +17,7 @@ from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 from faust.types.tuples import ConsumerMessage
 
+from slatepace.streams.kafka.on_demand import OnDemand
 from slatepace.streams.kafka.shortcut import Shortcut
 
 T = TypeVar("T")
@@ -60,12 +61,17 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
         consumer._isolation_level = "read_committed"
         return consumer
 
+    async def on_start(self) -> None:
+        await super().on_start()
+        self.on_demand = OnDemand(self._ensure_consumer())
+
 
 class Consumer(driver.Consumer):
     """`before_revoke` must leave no send in flight, and `inputs` lists the router's topics, in order."""
 
     before_revoke: Callable[[], Awaitable[None]]
     inputs: Sequence[str]
+    _thread: ConsumerThread
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -120,18 +126,14 @@ class Consumer(driver.Consumer):
         return [TopicPartition(*tp) for tp in active if self._is_changelog_tp(tp) != self.serving]
 
     async def _poll(self, wanted: list[TopicPartition]) -> dict[TopicPartition, list[ConsumerRecord]]:
-        """Fetches only while asked: what was fetched ahead would be a round old when it was read."""
-        consumer = self._thread._ensure_consumer()
-        consumer.pause(*consumer.assignment().difference(wanted))
-        consumer.resume(*wanted)
         try:
             # aiokafka holds a fetch until a rebalance is over, and the rebalance waits for this round.
             async with asyncio.timeout(2 * POLL_MS / 1000):
-                return await consumer.getmany(*wanted, timeout_ms=POLL_MS, max_records=RECORDS_PER_ROUND)
+                return await self._thread.on_demand.getmany(
+                    wanted, timeout_ms=POLL_MS, max_records=RECORDS_PER_ROUND
+                )
         except TimeoutError:
             return {}
-        finally:
-            consumer.pause(*consumer.assignment())
 
     async def _fetch(self, wanted: list[TopicPartition]) -> list[Batch]:
         consumer = self._thread._ensure_consumer()

@@ -19,6 +19,7 @@ from aiokafka import TopicPartition
 from slatepace.agents.partition import Partition
 from slatepace.agents.snapshot import Snapshot
 from slatepace.schemas.errors import InputError
+from slatepace.streams.kafka.answers import AnswerOutbox
 from slatepace.streams.kafka.app import App
 from slatepace.streams.kafka.builder import Builder
 from slatepace.streams.kafka.follower import Follower
@@ -67,7 +68,7 @@ class Worker:
         health.consumer = self._app.consumer
         # A producer has one send in flight to a broker, and no hop of a request should wait behind another.
         self._producers = {use: open_producer(settings) for use in ("routing", "answers", "state")}
-        self._answers = self._outbox("answers")
+        self._answers = AnswerOutbox(self._producers["answers"], settings, pacing=self._outbox("state"))
         self._membership = Membership(self._app.consumer, settings.session_timeout)
         self._follower = Follower(snapshot, settings, layout)
         self._builder = Builder()
@@ -170,6 +171,7 @@ class Worker:
         self._app.store.remove_unused(older_than=step)
         self._spawn(partial(self._tidy, step), every=min(60, step / 4))
         self._spawn(self._router.commit, every=0.25)
+        self._spawn(self._answers.keep_up, every=0)
         self._spawn(self._inbox.save_next, every=0)
         if self._settings.build_fronts:
             self._spawn(partial(self._inbox.build_fronts, self._builder, self._outbox("state")), every=1)

@@ -15,7 +15,7 @@ from slatepace.streams.kafka.saving import Saver
 from slatepace.streams.kafka.table import Slice
 
 steps_left = None
-checkpoint, accept, publish, write = Partition.checkpoint, Partition.accept, Saver._publish, Slice.write
+checkpoint, accept, write = Partition.checkpoint, Partition.accept, Slice.write
 
 
 def step():
@@ -34,10 +34,13 @@ def counted_checkpoint(self):
     return saved
 
 
-async def counted_publish(*arguments):
-    offset = await publish(*arguments)
-    step()
-    return offset
+def counted(publish):
+    async def counted_publish(*arguments):
+        offset = await publish(*arguments)
+        step()
+        return offset
+
+    return counted_publish
 
 
 def counted_write(*arguments):
@@ -61,6 +64,7 @@ def start_rebalancing_on_signal(self):
 
 end_rebalance, App.on_rebalance_end = App.on_rebalance_end, start_rebalancing_on_signal
 Partition.checkpoint, Partition.accept = counted_checkpoint, poisoned_accept
-Saver._publish, Slice.write = counted_publish, counted_write
+Saver._publish_sums, Saver._publish_stage = counted(Saver._publish_sums), counted(Saver._publish_stage)
+Slice.write = counted_write
 if __name__ == "__main__":
     app()

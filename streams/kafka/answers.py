@@ -1,0 +1,71 @@
+"""Sends each slate at once, and its pacing events, which nobody is waiting for, a little later.
+
+Writing and sending them is a fifth of a request's work. Done in small steps, it falls into the worker's
+waits for the broker, and a rush of requests can put it off.
+"""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Sequence
+
+from aiokafka import AIOKafkaProducer
+
+from slatepace.agents.answer import Answer
+from slatepace.streams.kafka.outbox import Outbox, let_sends_out
+from slatepace.streams.kafka.settings import BusSettings
+
+log = logging.getLogger(__name__)
+
+SLATES_PER_STEP, BETWEEN_STEPS = 4, 0.001
+SEND_EVERY = 0.1
+# Each holds its pool until it is written.
+MOST_UNWRITTEN = 1000
+
+
+class AnswerOutbox(Outbox):
+    def __init__(self, producer: AIOKafkaProducer, settings: BusSettings, pacing: Outbox) -> None:
+        super().__init__(producer, settings)
+        self._pacing = pacing
+        self._unwritten: deque[Answer] = deque()
+        self._unsent: list[tuple[str, list[bytes]]] = []
+        self._sending = asyncio.Lock()
+
+    async def send_answers(self, answers: Sequence[Answer]) -> None:
+        slates = ((slate.user_id, [slate.model_dump_json().encode()]) for slate, _ in answers)
+        await self.send_by_key("recommendations", slates)
+        await let_sends_out()
+        self._unwritten += (answer for answer in answers if answer.workings)
+        self._write(len(self._unwritten) - MOST_UNWRITTEN)
+
+    def _write(self, most: int) -> None:
+        for _ in range(min(most, len(self._unwritten))):
+            answer = self._unwritten.popleft()
+            try:
+                self._unsent.append((answer.recommendation.request_id, answer.pacing_json))
+            except Exception:
+                # The slate has gone out, and its request would stop every worker that took it up again.
+                log.exception("a slate's pacing events could not be written")
+
+    async def _send_pacing(self) -> None:
+        async with self._sending:
+            written, self._unsent = self._unsent, []
+            await self._pacing.send_by_key("pacing", written)
+
+    async def keep_up(self) -> None:
+        """Writes for a while, and then sends what it wrote in one go."""
+        send_at = time.monotonic() + SEND_EVERY
+        while (left := send_at - time.monotonic()) > 0:
+            self._write(SLATES_PER_STEP)
+            await asyncio.sleep(BETWEEN_STEPS if self._unwritten else left)
+        await self._send_pacing()
+
+    async def settle(self) -> None:
+        """Includes the pacing events of every slate sent so far."""
+        for _ in range(0, len(self._unwritten), SLATES_PER_STEP):
+            self._write(SLATES_PER_STEP)
+            await asyncio.sleep(0)
+        await self._send_pacing()
+        await self._pacing.settle()
+        await super().settle()

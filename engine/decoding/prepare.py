@@ -8,6 +8,7 @@ from slatepace.engine.decoding.draft import draft_of
 from slatepace.engine.decoding.gather import gather, scale_of
 from slatepace.engine.decoding.kinds import Kinds
 from slatepace.engine.decoding.pool import BARRED, Features, Pool
+from slatepace.engine.decoding.ranking import best_first
 from slatepace.engine.decoding.rules import HIGH, LOW, Columns
 from slatepace.engine.decoding.search import find_plan
 from slatepace.engine.decoding.shortlist import shortlist
@@ -56,7 +57,7 @@ def prepare(
     """Needs finite scores and at least k candidates that are not barred. `also` must make the shortlist."""
 
     def pool_of(items: Ints) -> Pool:
-        ordered = items[np.lexsort((-features.precedence[items], -scores[items]))]
+        ordered = best_first(items, scores, features.precedence)
         return gather(ordered, scores, states, features, columns, limits, k, floor, unit)
 
     parts = features[:], (*columns[:3], columns.is_count), columns.kinds[:]

@@ -23,7 +23,8 @@ def deviations(pools: Sequence[Pool]) -> Floats:
         pairs = np.column_stack([np.arange(len(pool.items)), np.roll(np.arange(len(pool.items)), 1)])
         distances = measure(pool, pairs)[:, -2]
         found.append(
-            np.append(pool.traits.std(axis=0), distances.std() / 2) * (len(pool.items) > len(pool.plan))
+            np.append(pool.traits.T.copy().std(axis=1), distances.std() / 2)
+            * (len(pool.items) > len(pool.plan))
         )
     mean = np.mean(found, axis=0)
     return np.where(mean > 1e-6, mean, 0)

@@ -49,15 +49,14 @@ def _children(pool: Pool, mothers: Ints, fathers: Ints, dice: Floats) -> Ints:
 
 
 def _slates_of_the_best(pool: Pool, prices: Floats) -> Ints:
-    """Decodes a shortlist made for each row of prices."""
-    is_open, kinds, slates = np.zeros(len(pool.items), np.int8), Kinds.of(pool.kinds), []
-    terms = np.vstack([pool.traits.T, pool.relevance])
-    for row in prices:
-        gains = np.append(row[:-1], 1) @ terms
-        best = shortlist(gains, is_open, pool.relevance, kinds, len(pool.plan))
-        rows = np.array(sorted({*best.tolist(), *pool.plan.tolist()}))
-        slates.append(rows[slates_at(pool.part(rows), row[None])[0]])
-    return np.array(slates)
+    """Decodes only the items that make the shortlist at some row of prices."""
+    is_open, kinds = np.zeros(len(pool.items), np.int8), Kinds.of(pool.kinds)
+    terms, is_listed = np.array([*pool.traits.T, pool.relevance]), np.zeros(len(pool.items), bool)
+    is_listed[pool.plan] = True
+    for weights in np.column_stack([prices[:, :-1], np.ones(len(prices))]):
+        is_listed[shortlist(weights @ terms, is_open, pool.relevance, kinds, len(pool.plan))] = True
+    rows = np.flatnonzero(is_listed)
+    return rows[slates_at(pool.part(rows), prices)]
 
 
 class SlateEncoding:

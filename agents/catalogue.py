@@ -10,6 +10,8 @@ from slatepace.agents.arms import stable_fraction
 from slatepace.agents.fields import Field, with_room, within_bounds
 from slatepace.engine.arrays import Floats, Ints, Mask
 from slatepace.engine.decoding.pool import BARRED, OPEN
+from slatepace.engine.id_index import IdIndex
+from slatepace.schemas.candidates import pack_ids
 from slatepace.schemas.inputs import Item
 from slatepace.schemas.match import Match
 
@@ -52,6 +54,7 @@ class Catalogue:
         # A new row or status raises `version`; any other change to an item only sets `is_edited`.
         self.version, self.is_edited = 0, False
         self._rows: dict[str, int] = {}
+        self._index = IdIndex()
         self._fields: dict[str, Field] = {}
         self._status = np.full(1, NAMED, np.int8)
         self._precedence, self._first_seen = np.zeros(1), np.full(1, np.nan)
@@ -124,6 +127,11 @@ class Catalogue:
 
     def indices(self, ids: Iterable[str]) -> Ints:
         return looked_up(ids, self._rows)
+
+    def indices_of_packed(self, packed_ids: bytes) -> Ints:
+        if unindexed := self.ids[len(self._index) :]:
+            self._index.extend(pack_ids(unindexed))
+        return self._index.numbers(packed_ids)
 
     def field(self, name: str) -> Field:
         field = self._fields.pop(name, None)

@@ -1,14 +1,15 @@
 """The candidates that one request draws on."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from slatepace.agents.catalogue import Catalogue, looked_up
-from slatepace.engine.arrays import Floats, Ints
-from slatepace.schemas.candidates import CandidateList
+from slatepace.engine.arrays import Floats, Ints, Mask
+from slatepace.engine.id_index import NEWLINE
+from slatepace.schemas.candidates import CandidateList, unpack_ids
 
 A = TypeVar("A", bound=np.ndarray)
 PLACE_BITS = 32
@@ -21,14 +22,19 @@ def _distinct(candidates: CandidateList) -> CandidateList:
         known = best.setdefault(item_id, score)
         if score is not None and (known is None or math.isnan(known) or score > known):
             best[item_id] = score
-    return CandidateList(list(best), list(best.values()))
+    return CandidateList.of(list(best), list(best.values()))
 
 
-def _scores_to_use(given: list[float | None], has_model: bool) -> Floats | None:
-    if given and given[0] is None and (has_model or given.count(None) == len(given)):
+def _scores_to_use(candidates: CandidateList, has_model: bool) -> Floats | None:
+    if 0 in candidates.is_scored and (has_model or 1 not in candidates.is_scored):
         return None
-    scores = np.array(given, float)
-    return None if has_model and np.isnan(scores).any() and None in given else scores
+    return np.frombuffer(candidates.packed_scores).copy()
+
+
+def _ids_where(is_chosen: Mask, packed_ids: bytes) -> list[str]:
+    text = np.frombuffer(packed_ids, np.uint8)
+    lengths = np.diff(np.flatnonzero(text == NEWLINE), prepend=-1)
+    return unpack_ids(text[is_chosen.repeat(lengths)].tobytes())
 
 
 class Finder(NamedTuple):
@@ -39,10 +45,9 @@ class Finder(NamedTuple):
     strangers: dict[str, int]
 
     @classmethod
-    def of(cls, rows: Ints, ids: list[str]) -> "Finder":
-        known, unknown = np.flatnonzero(rows >= 0), np.flatnonzero(rows < 0).tolist()
+    def of(cls, rows: Ints, strangers: dict[str, int]) -> "Finder":
+        known = np.flatnonzero(rows >= 0)
         pairs = np.sort(rows[known] << PLACE_BITS | known)
-        strangers = dict(zip(map(ids.__getitem__, unknown), unknown, strict=True))
         return cls(pairs >> PLACE_BITS, pairs & (1 << PLACE_BITS) - 1, strangers)
 
     def count_distinct(self) -> int:
@@ -64,21 +69,23 @@ class Offer(NamedTuple):
     catalogue: Catalogue
     rows: Ints | None = None
     finder: Finder | None = None
-    listed_ids: list[str] | None = None
+    stranger_ids: Sequence[str] = ()
     given_scores: Floats | None = None
 
     @classmethod
     def part(cls, catalogue: Catalogue, rows: Ints) -> "Offer":
-        return cls(catalogue, rows, Finder.of(rows, []))
+        return cls(catalogue, rows, Finder.of(rows, {}))
 
     @classmethod
     def listed(cls, catalogue: Catalogue, candidates: CandidateList, has_model: bool) -> "Offer":
         """A repeated candidate keeps its best score. With no model, one without a score goes last."""
-        ids = candidates.ids
-        finder = Finder.of(rows := catalogue.indices(ids), ids)
-        if finder.count_distinct() < len(ids):
+        rows = catalogue.indices_of_packed(candidates.packed_ids)
+        unknown = np.flatnonzero(is_unknown := rows < 0).tolist()
+        ids = _ids_where(is_unknown, candidates.packed_ids) if unknown else []
+        finder = Finder.of(rows, dict(zip(ids, unknown, strict=True)))
+        if finder.count_distinct() < len(rows):
             return cls.listed(catalogue, _distinct(candidates), has_model)
-        return cls(catalogue, rows, finder, ids, _scores_to_use(candidates.scores, has_model))
+        return cls(catalogue, rows, finder, ids, _scores_to_use(candidates, has_model))
 
     @property
     def size(self) -> int:
@@ -91,9 +98,13 @@ class Offer(NamedTuple):
         return places if self.rows is None else self.rows[places]
 
     def ids_at(self, places: Ints) -> list[str]:
-        if self.listed_ids is not None:
-            return [self.listed_ids[place] for place in places.tolist()]
-        return [self.catalogue.ids[row] for row in self.rows_at(places).tolist()]
+        rows, ids = self.rows_at(places).tolist(), self.catalogue.ids
+        if self.rows is None or not self.stranger_ids:
+            return [ids[row] for row in rows]
+        ranks = np.flatnonzero(self.rows < 0).searchsorted(places).tolist()
+        return [
+            ids[row] if row >= 0 else self.stranger_ids[rank] for row, rank in zip(rows, ranks, strict=True)
+        ]
 
     def places(self, ids: Collection[str]) -> Ints:
         """One for each id, or −1."""

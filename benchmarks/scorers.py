@@ -30,7 +30,7 @@ def with_supplied_scores(log, study, model):
         scores = model.scorer.start([past], 0).score(None)[0]
         scores[past] = -np.inf
         best = np.argsort(-scores)[:SUPPLIED]
-        listed = CandidateList([model.scorer.items[n] for n in best], scores[best].tolist())
+        listed = CandidateList.of([model.scorer.items[n] for n in best], scores[best].tolist())
         requests.append(question.request.model_copy(update={"candidates": listed}))
     return Log.of([*log.events(), *requests], log.item_versions)
 

@@ -1,8 +1,10 @@
-"""A request's candidates. There can be 100,000, so msgspec checks them and they are kept as columns."""
+"""A request's candidates. There can be 100,000, so msgspec checks them and they are kept packed."""
 
 import math
+import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from operator import methodcaller
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,6 +12,12 @@ import msgspec
 from pydantic import PlainSerializer, PlainValidator, ValidationInfo, WithJsonSchema
 
 from slatepace.schemas.fields import MAX_CANDIDATES, MAX_ID_LENGTH, as_text
+
+# Read in pieces of this size, candidates stay in the processor's cache for as long as they are objects.
+PIECE_BYTES = 8000
+
+pack_ids: Callable[[Iterable[str]], bytes] = msgspec.json.Encoder().encode_lines
+unpack_ids: Callable[[bytes], list[str]] = msgspec.json.Decoder(str).decode_lines
 
 GivenId = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_LENGTH)] | int | float
 
@@ -25,26 +33,57 @@ class Candidate(msgspec.Struct, gc=False):
 
 @dataclass
 class CandidateList(Sequence[Candidate]):
-    ids: list[str]
-    scores: list[float | None]
+    """Ids as JSON Lines, scores as doubles, and a byte for each. Where that is 0, NaN stands for no score."""
+
+    packed_ids: bytes
+    packed_scores: bytes
+    is_scored: bytes
+
+    @classmethod
+    def of(cls, ids: list[str], scores: Sequence[Any] | None = None) -> "CandidateList":
+        if scores is None:
+            return cls(pack_ids(ids), struct.pack("d", math.nan) * len(ids), bytes(len(ids)))
+        try:
+            return cls(pack_ids(ids), struct.pack(f"{len(ids)}d", *scores), b"\1" * len(ids))
+        except struct.error:
+            filled = struct.pack(f"{len(ids)}d", *(math.nan if score is None else score for score in scores))
+            return cls(pack_ids(ids), filled, bytes(score is not None for score in scores))
+
+    @classmethod
+    def joined(cls, parts: Sequence["CandidateList"]) -> "CandidateList":
+        columns = zip(*((part.packed_ids, part.packed_scores, part.is_scored) for part in parts), strict=True)
+        return cls(*map(b"".join, columns))
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return unpack_ids(self.packed_ids)
+
+    @cached_property
+    def scores(self) -> list[float | None]:
+        given = zip(memoryview(self.packed_scores).cast("d"), self.is_scored, strict=True)
+        return [score if is_scored else None for score, is_scored in given]
 
     def __len__(self) -> int:
-        return len(self.ids)
+        return len(self.is_scored)
 
     def __iter__(self) -> Iterator[Candidate]:
         return map(Candidate, self.ids, self.scores)
 
     def __getitem__(self, index: Any) -> Any:
-        kind: Any = CandidateList if isinstance(index, slice) else Candidate
-        return kind(self.ids[index], self.scores[index])
+        make: Any = CandidateList.of if isinstance(index, slice) else Candidate
+        return make(self.ids[index], self.scores[index])
+
+    def __repr__(self) -> str:
+        return repr(list(self))
 
 
 _Entries = list[GivenId | Candidate]
+_decode_entries = msgspec.json.Decoder(_Entries, strict=False).decode
 
 
-def _refuse_too_many(entries: Sequence[Any]) -> None:
-    if len(entries) > MAX_CANDIDATES:
-        raise ValueError(f"{len(entries):,} are more than the limit of {MAX_CANDIDATES:,}")
+def _refuse_too_many(count: int) -> None:
+    if count > MAX_CANDIDATES:
+        raise ValueError(f"{count:,} are more than the limit of {MAX_CANDIDATES:,}")
 
 
 def _text_id(given: Any) -> str:
@@ -53,16 +92,15 @@ def _text_id(given: Any) -> str:
     return item_id
 
 
-def _as_columns(entries: list[Any]) -> CandidateList:
+def _packed(entries: list[Any]) -> CandidateList:
     """A bare id is short for a candidate with no score."""
-    _refuse_too_many(entries)
     if _are_text(entries):
-        return CandidateList(entries, [None] * len(entries))
+        return CandidateList.of(entries)
     try:
         ids, scores = [entry.item_id for entry in entries], [entry.score for entry in entries]
     except AttributeError:
-        return _as_columns([entry if type(entry) is Candidate else Candidate(entry) for entry in entries])
-    return CandidateList(ids if _are_text(ids) else list(map(_text_id, ids)), scores)
+        return _packed([entry if type(entry) is Candidate else Candidate(entry) for entry in entries])
+    return CandidateList.of(ids if _are_text(ids) else list(map(_text_id, ids)), scores)
 
 
 def _are_text(values: list[Any]) -> bool:
@@ -73,23 +111,39 @@ def _are_text(values: list[Any]) -> bool:
     return True
 
 
+def _pieces(listed: bytes) -> Iterator[list[Any]]:
+    """The entries of a JSON array, some at a time. A piece decodes only if it was cut between two."""
+    start, between = 1, b"}," if b"}," in listed else b","
+    while (found := listed.find(between, start + PIECE_BYTES)) > 0:
+        comma = found + len(between) - 1
+        try:
+            entries = _decode_entries(b"[%b]" % listed[start:comma])
+        except msgspec.DecodeError:
+            break
+        yield entries
+        start = comma + 1
+    yield _decode_entries(b"[" + listed[start:])
+
+
 def candidate_splitter(fields: Iterable[str]) -> Callable[[bytes], tuple[bytes, CandidateList]]:
     """Splits a request into its other fields, as JSON, and its candidates.
 
     That raises ValueError unless there are candidates and all is plain JSON.
     """
     others = [(name, msgspec.Raw, msgspec.UNSET) for name in fields if name != "candidates"]
-    decoder = msgspec.json.Decoder(
-        msgspec.defstruct("Parts", [("candidates", _Entries), *others]), strict=False
-    )
+    decoder = msgspec.json.Decoder(msgspec.defstruct("Parts", [("candidates", msgspec.Raw), *others]))
 
     def split(request: bytes) -> tuple[bytes, CandidateList]:
+        packed, count = [], 0
         try:
             parts: Any = decoder.decode(request)
+            for entries in _pieces(bytes(parts.candidates)):
+                _refuse_too_many(count := count + len(entries))
+                packed.append(_packed(entries))
         except (msgspec.DecodeError, RecursionError) as error:
             raise ValueError(str(error)) from None
-        entries, parts.candidates = parts.candidates, msgspec.UNSET
-        return msgspec.json.encode(parts), _as_columns(entries)
+        parts.candidates = msgspec.UNSET
+        return msgspec.json.encode(parts), CandidateList.joined(packed)
 
     return split
 
@@ -97,13 +151,15 @@ def candidate_splitter(fields: Iterable[str]) -> Callable[[bytes], tuple[bytes, 
 def _read(given: Any, info: ValidationInfo) -> CandidateList:
     given = list(given) if isinstance(given, CandidateList) else given
     if isinstance(given, list):
-        _refuse_too_many(given)
+        _refuse_too_many(len(given))
     try:
         # A Python caller's scores are often numpy's, which have to become plain numbers first.
         plain = given if info.mode == "json" else msgspec.to_builtins(given, enc_hook=methodcaller("tolist"))
-        return _as_columns(msgspec.convert(plain, _Entries, strict=False))
+        entries = msgspec.convert(plain, _Entries, strict=False)
     except (msgspec.ValidationError, AttributeError) as error:
         raise ValueError(str(error)) from None
+    _refuse_too_many(len(entries))
+    return _packed(entries)
 
 
 def _write(candidates: CandidateList) -> list[dict[str, Any]]:

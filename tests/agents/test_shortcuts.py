@@ -14,7 +14,7 @@ from slatepace.agents.records import User
 from slatepace.agents.snapshot import Snapshot
 from slatepace.engine.models.cpu_session import CpuSession
 from slatepace.engine.models.scorer import Model
-from slatepace.schemas.candidates import CandidateList
+from slatepace.schemas.candidates import CandidateList, pack_ids
 from slatepace.schemas.inputs import Forget, Item, Request
 from slatepace.schemas.outputs import Pacing
 from support.scorers import random_sasrec
@@ -97,7 +97,9 @@ def test_a_batch_across_partitions_gives_each_user_their_own_slate():
     shop.send(*(event("click", f"i{number % 12}", 60, user) for number, user in enumerate(users)))
     requests = [Request(request_id=user, user_id=user, timestamp=NOW) for user in users]
     together = shop.send(*requests)
-    assert together == [shop.send(request)[0] for request in requests]
+    for answer, request in zip(together, requests, strict=True):
+        (alone,) = shop.send(request)
+        assert (answer.recommendation, answer.pacing) == (alone.recommendation, alone.pacing)
     assert len({str(answer.recommendation.items) for answer in together}) > 5
 
 
@@ -116,11 +118,21 @@ def test_places_in_a_list_are_those_that_a_search_finds():
     for size in range(60):
         ids = rng.choice(asked[20 * (size % 3 == 0) :], size).tolist()
         offer, distinct = (
-            Offer.listed(catalogue, CandidateList(ids, [None] * size), True),
+            Offer.listed(catalogue, CandidateList.of(ids), True),
             [*dict.fromkeys(ids)],
         )
         assert offer.ids_at(np.arange(offer.size)) == distinct
         assert offer.places(asked).tolist() == [distinct.index(i) if i in distinct else -1 for i in asked]
+
+
+def test_packed_ids_get_the_rows_that_a_dict_gives_while_the_catalogue_grows():
+    rng, catalogue = np.random.default_rng(0), Catalogue()
+    letters = ["a", "b", "\n", '"', "\\", "\0", "é", "🎧"]
+    names = ["".join(letters[each] for each in rng.integers(8, size=rng.integers(1, 5))) for _ in range(2000)]
+    for known in (0, 1, 2, 3, 30, 31, 500, 1500):
+        for name in names[:known]:
+            catalogue.intern(name)
+        assert catalogue.indices_of_packed(pack_ids(names)).tolist() == catalogue.indices(names).tolist()
 
 
 def test_availability_follows_the_clock_both_ways_and_every_edit():

@@ -1,9 +1,11 @@
 import json
+import random
 
 import numpy as np
 import pytest
 from pydantic import ValidationError
 
+from slatepace.schemas.candidates import candidate_splitter
 from slatepace.schemas.errors import describe
 from slatepace.schemas.fields import MAX_CANDIDATES
 from slatepace.schemas.inputs import LONG_REQUEST_BYTES, Request
@@ -55,6 +57,8 @@ def test_a_bad_candidate_is_named(candidates, message):
         {"candidates": ["a"], "user_id": None},
         {"candidates": [True]},
         {"candidates": "a"},
+        {"candidates": "1]"},
+        {"candidates": {"item_id": "a"}},
         {"candidates": ["a" * 257]},
     ],
     ids=lambda fields: str(fields)[:50],
@@ -67,3 +71,22 @@ def test_a_long_request_is_read_as_pydantic_reads_it(fields):
             return describe(error)
 
     assert outcome(Request.from_json) == outcome(Request.model_validate_json)
+
+
+@pytest.mark.parametrize(
+    "layout", [{}, {"separators": (",", ":")}, {"indent": 1}, {"separators": (" , ", ":")}]
+)
+@pytest.mark.parametrize("seed", range(12))
+def test_a_list_is_read_alike_wherever_its_pieces_are_cut(monkeypatch, layout, seed):
+    rng = random.Random(seed)
+    monkeypatch.setattr("slatepace.schemas.candidates.PIECE_BYTES", rng.randrange(1, 200))
+    marks = "ab" if seed % 2 else 'a,}"]\\'
+    ids = ["".join(rng.choices(marks, k=rng.randrange(1, 6))) for _ in range(200)]
+    extras = [{}, {"more": {"a": [1, {}]}}] if seed % 3 else [{}]
+    objects = [
+        rng.choice(extras) | {"item_id": each, "score": rng.choice([None, rng.random()])} for each in ids
+    ]
+    for entries in (ids, objects, [rng.choice(pair) for pair in zip(ids, objects, strict=True)]):
+        _, read = candidate_splitter([])(json.dumps({"candidates": entries}, **layout).encode())
+        assert read.ids == ids
+        assert read.scores == [None if type(entry) is str else entry["score"] for entry in entries]

@@ -18,10 +18,9 @@ from slatepace.streams.kafka.settings import BusSettings
 
 log = logging.getLogger(__name__)
 
-SLATES_PER_STEP, BETWEEN_STEPS = 4, 0.001
-SEND_EVERY = 0.1
-# Each holds its pool until it is written.
-MOST_UNWRITTEN = 1000
+BETWEEN_STEPS, SEND_EVERY = 0.001, 0.1
+# In pacing events. A slate holds on to its pool until they are written.
+STEP, BEHIND_FROM, MOST_OWED = 40, 1000, 12_000
 
 
 class AnswerOutbox(Outbox):
@@ -29,19 +28,29 @@ class AnswerOutbox(Outbox):
         super().__init__(producer, settings)
         self._pacing = pacing
         self._unwritten: deque[Answer] = deque()
+        self._owed = 0
         self._unsent: list[tuple[str, list[bytes]]] = []
         self._sending = asyncio.Lock()
+
+    @property
+    def is_behind(self) -> bool:
+        return self._owed >= BEHIND_FROM
 
     async def send_answers(self, answers: Sequence[Answer]) -> None:
         slates = ((slate.user_id, [slate.model_dump_json().encode()]) for slate, _ in answers)
         await self.send_by_key("recommendations", slates)
         await let_sends_out()
-        self._unwritten += (answer for answer in answers if answer.workings)
-        self._write(len(self._unwritten) - MOST_UNWRITTEN)
+        for answer in answers:
+            if answer.workings:
+                self._unwritten.append(answer)
+                self._owed += len(answer.recommendation.items)
+        self._write(self._owed - MOST_OWED)
 
-    def _write(self, most: int) -> None:
-        for _ in range(min(most, len(self._unwritten))):
+    def _write(self, events: int) -> None:
+        left = max(self._owed - events, 0)
+        while self._owed > left:
             answer = self._unwritten.popleft()
+            self._owed -= len(answer.recommendation.items)
             try:
                 self._unsent.append((answer.recommendation.request_id, answer.pacing_json))
             except Exception:
@@ -57,14 +66,14 @@ class AnswerOutbox(Outbox):
         """Writes for a while, and then sends what it wrote in one go."""
         send_at = time.monotonic() + SEND_EVERY
         while (left := send_at - time.monotonic()) > 0:
-            self._write(SLATES_PER_STEP)
+            self._write(STEP)
             await asyncio.sleep(BETWEEN_STEPS if self._unwritten else left)
         await self._send_pacing()
 
     async def settle(self) -> None:
         """Includes the pacing events of every slate sent so far."""
-        for _ in range(0, len(self._unwritten), SLATES_PER_STEP):
-            self._write(SLATES_PER_STEP)
+        for _ in range(0, self._owed, STEP):
+            self._write(STEP)
             await asyncio.sleep(0)
         await self._send_pacing()
         await self._pacing.settle()

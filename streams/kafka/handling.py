@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from slatepace.agents.batch import RequestBatch
 from slatepace.agents.partition import handle_together
@@ -14,7 +14,9 @@ from slatepace.streams.kafka.shard import Letter, Shard
 log = logging.getLogger(__name__)
 
 
-async def handle(letters: Mapping[Shard, Sequence[Letter]]) -> None:
+async def handle(
+    letters: Mapping[Shard, Sequence[Letter]], when_decoded: Callable[[], None] | None = None
+) -> None:
     """The caller holds each shard's lock. All share one snapshot and one outbox."""
     read = {shard: await shard.read(own) for shard, own in letters.items() if own}
     if not read:
@@ -29,6 +31,8 @@ async def handle(letters: Mapping[Shard, Sequence[Letter]]) -> None:
     except Exception as error:
         await _isolate({shard: readable for shard, (readable, _) in read.items()}, error)
         return
+    if when_decoded:
+        when_decoded()
     events, asked_at = [], []
     for shard, (readable, deliveries) in read.items():
         shard.unsaved += readable

@@ -29,8 +29,8 @@ log = logging.getLogger(__name__)
 BETWEEN_STEPS = 0.002
 
 
-async def _finish(ends: Mapping[Shard, int]) -> None:
-    await handle({shard: shard.waiting for shard in ends})
+async def _finish(ends: Mapping[Shard, int], when_decoded: Callable[[], None] | None = None) -> None:
+    await handle({shard: shard.waiting for shard in ends}, when_decoded)
     for shard, end in ends.items():
         await shard.finish(end)
 
@@ -39,6 +39,7 @@ class Inbox:
     def __init__(
         self,
         open_shard: Callable[[int, int], Shard],
+        fetch_ahead: Callable[[], None],
         follower: Follower,
         membership: Membership,
         settings: WorkerSettings,
@@ -46,6 +47,7 @@ class Inbox:
     ) -> None:
         self.shards: dict[int, Shard] = {}
         self._open_shard = open_shard
+        self._fetch_ahead = fetch_ahead
         self._follower = follower
         self._membership = membership
         self._settings = settings
@@ -75,7 +77,7 @@ class Inbox:
                 elif shard.is_full:
                     await _finish({shard: record.offset + 1})
                     await asyncio.sleep(0)
-            await _finish({shard: batch.end for shard, batch, _ in runs})
+            await _finish({shard: batch.end for shard, batch, _ in runs}, self._fetch_ahead)
 
     async def _save(self, shard: Shard, force: bool = False) -> None:
         async with shard.lock:
@@ -90,7 +92,12 @@ class Inbox:
         """Shards take turns, so that their records are not all encoded in one long pause."""
         if shards := list(self.shards.values()):
             self._turn += 1
-            await self._save(shards[self._turn % len(shards)])
+            shard = shards[self._turn % len(shards)]
+            # A save needs every pacing event written, which would slow a rush of requests further.
+            latest = shard.saved_at + 2 * self._settings.checkpoint_every
+            while shard.outbox.is_behind and time.monotonic() < latest:
+                await asyncio.sleep(0.05)
+            await self._save(shard)
         await asyncio.sleep(self._settings.checkpoint_every / max(1, len(shards)))
 
     async def release(self) -> None:

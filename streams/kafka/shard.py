@@ -54,6 +54,7 @@ class Shard:
         self.saver = saver
         self._read = start
         self._saved: int | None = None
+        self.saved_at = time.monotonic()
         self.waiting: list[Letter] = []
         self._waiting_bytes = 0
         self.unsaved: list[Letter] = []
@@ -91,6 +92,7 @@ class Shard:
     async def begin_save(self, force: bool = False) -> None:
         """`force` always writes to the changelog, since Kafka compacts a segment only after a later write."""
         await self.saver.done()
+        self.saved_at = time.monotonic()
         if self._read == self._saved and not force:
             return
         checkpoint = self.partition.checkpoint()

@@ -81,6 +81,7 @@ class Consumer(driver.Consumer):
         self._positions: dict[TopicPartition, int] = {}
         self.shortcut = Shortcut()
         self._overtaken: set[TopicPartition] = set()
+        self._fetching: Awaitable[list[Batch]] | None = None
 
     def _new_consumer_thread(self) -> ConsumerThread:
         return ConsumerThread(self, loop=self.loop, beacon=self.beacon)
@@ -93,6 +94,8 @@ class Consumer(driver.Consumer):
         self.assigned = self.serving = False
         async with self._round:
             await self.before_revoke()
+            # What it brings is dropped: the next assignment starts from the committed offsets.
+            await self._fetched()
             self._positions.clear()
             self._overtaken.clear()
 
@@ -152,9 +155,19 @@ class Consumer(driver.Consumer):
                 batches.append(Batch(tp.topic, tp.partition, records, start, end, lag))
         return batches
 
-    async def _play_round(self, wanted: list[TopicPartition]) -> None:
+    def fetch_ahead(self) -> None:
+        """Begins the next round's fetch. Called near the end of a round, it hides the wait for the broker."""
+        if self._fetching is None and (wanted := self._wanted()):
+            self._fetching = self._in_thread(self._fetch(wanted))
+
+    async def _fetched(self) -> list[Batch]:
+        fetching, self._fetching = self._fetching, None
+        return await fetching if fetching else []
+
+    async def _play_round(self) -> None:
+        self.fetch_ahead()
         routed, inbox = [], {}
-        for batch in await self._in_thread(self._fetch(wanted)):
+        for batch in await self._fetched():
             if self._is_changelog_tp(TP(batch.topic, batch.partition)):
                 await self.callback(BatchMessage([batch], self.app.consumer_generation_id))
             elif batch.topic in self.inputs:
@@ -179,7 +192,7 @@ class Consumer(driver.Consumer):
         while not (self.should_stop or fetcher.should_stop):
             async with self._round:
                 if wanted := self._wanted():
-                    await self._play_round(wanted)
+                    await self._play_round()
             if not wanted:
                 await asyncio.sleep(0.02)
 

@@ -76,7 +76,14 @@ class Worker:
         self._kept_bytes = KEPT_RECORD_BYTES // partitions
         routing = self._outbox("routing"), self._app.consumer.shortcut
         self._router = Router(snapshot, *routing, self._membership, settings, partitions)
-        self._inbox = Inbox(self._open_shard, self._follower, self._membership, settings, partitions)
+        self._inbox = Inbox(
+            self._open_shard,
+            self._app.consumer.fetch_ahead,
+            self._follower,
+            self._membership,
+            settings,
+            partitions,
+        )
         self._app.consumer.before_revoke = self._release
         self._app.agent(self._app.inputs, name="router")(self._agent(self._router.take))
         self._app.agent(self._app.inbox, name="inbox")(self._agent(self._inbox.take))

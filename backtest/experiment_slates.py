@@ -51,6 +51,8 @@ def _served(policy: Policy, recommendations: Iterable[Recommendation], notes: Co
         if answer.arm is None or answer.arm not in names or answer.surface != policy.name:
             notes["slates outside this policy's arms, left out"] += 1
         elif key not in slates:
+            if answer.model_version and not policy.positive_types:
+                notes["slates from a model, counted by the default positive types and not its own"] += 1
             achieved = {quota.name: quota.achieved for quota in answer.quotas}
             shown = [item.item_id for item in answer.items]
             slates[key] = Slate(answer.user_id, answer.arm, answer.timestamp, shown, achieved)

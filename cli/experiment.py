@@ -25,6 +25,12 @@ def experiment(
         Path | None, typer.Option(metavar="FILE", help="With EVENTS: the slates, from `replay` or `tail`.")
     ] = None,
     items: ItemsFile = None,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            "--model", metavar="MODEL", help="The model served, for positive_types if the policy sets none."
+        ),
+    ] = None,
     window: Annotated[
         str, typer.Option(metavar="LENGTH", help="How long a slate answers for events with no request_id.")
     ] = "1h",
@@ -48,6 +54,7 @@ def experiment(
     from slatepace.backtest.experiment import compare_arms
     from slatepace.files.log import open_log
     from slatepace.files.mapping import load_mapping
+    from slatepace.files.models import load_model
     from slatepace.files.policy import read_policy
     from slatepace.files.topics import read_messages
     from slatepace.schemas.fields import as_seconds
@@ -58,6 +65,8 @@ def experiment(
     except ValueError as error:
         raise InputError(f"--window {window}: {error}") from None
     rules = read_policy(policy)
+    if model and not rules.positive_types:
+        rules = rules.model_copy(update={"positive_types": load_model(model).card.positive_types})
     log = open_log(events or [], items, None, load_mapping(mapping, columns, sets))
     if recommendations:
         served, followed, catalogue = (

@@ -5,10 +5,14 @@ from typer.testing import CliRunner
 
 from slatepace.backtest.experiment import compare_arms
 from slatepace.cli.main import app
+from slatepace.engine.models.scorer import Model
+from slatepace.files.models import save_model
 from slatepace.files.policy import read_policy, write_policy
 from slatepace.schemas.inputs import Item, Request
+from slatepace.schemas.model_card import ModelCard
 from slatepace.streams.local.pipeline import Pipeline
 from support.experiments import simulate
+from support.scorers import random_sasrec
 
 
 def run(*arguments):
@@ -40,6 +44,24 @@ def test_from_files(played, policy, tmp_path):
     assert "significant" in next(line for line in reversed(text.splitlines()) if "clicks per" in line)
     assert "new minus control" in text
     assert "events.csv, left out: 1" in text
+
+
+def test_clicks_are_of_the_models_positive_types(played, policy, tmp_path):
+    _, answers, events = played
+    log, slates, model = (tmp_path / name for name in ("events.jsonl", "slates.jsonl", "model"))
+    log.write_text("\n".join(event.model_dump_json() for event in events))
+    slates.write_text(
+        "\n".join(each.model_copy(update={"model_version": "1"}).model_dump_json() for each in answers)
+    )
+    save_model(model, Model(random_sasrec(), ModelCard(positive_types=["skip"])))
+
+    def clicks(*more):
+        printed = json.loads(run(log, "--recommendations", slates, *policy, "--json", *more).stdout)
+        total = sum(arm["metrics"]["clicks per request"] * arm["requests"] for arm in printed["arms"])
+        return round(total), any("default positive types" in note for note in printed["notes"])
+
+    assert clicks("--model", model) == (sum(event.type == "skip" for event in events), False)
+    assert clicks() == (sum(event.type == "click" for event in events), True)
 
 
 @pytest.mark.parametrize(

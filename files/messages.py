@@ -1,5 +1,6 @@
 """Validated messages from a file, and a dead letter for each line that gives none."""
 
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from difflib import get_close_matches
@@ -19,6 +20,7 @@ from slatepace.schemas.inputs import Event, Item, Request
 from slatepace.schemas.outputs import DeadLetter
 
 BATCH_LINES = 512
+TOTALS = re.compile(r"((grand |sub-?)?totals?|sum):?", re.IGNORECASE)
 
 Topic = Literal["events", "items", "requests"]
 MODELS: dict[Topic, Model] = {"events": Event, "items": Item, "requests": Request}
@@ -72,7 +74,10 @@ class Source:
         try:
             if unreadable := [cells for _, cells, _ in lines if type(cells) is str]:
                 raise ValueError(unreadable[0])
-            return [(r.model, _validated(r.model, r.read(lines), len(lines) == 1)) for r in self.readers]
+            frames = [(r.model, _validated(r.model, r.read(lines), len(lines) == 1)) for r in self.readers]
+            if self.is_catalogue and self.table.delimiter:
+                _refuse_totals(frames[0][1])
+            return frames
         except InputError:
             raise
         except ValueError as error:
@@ -82,6 +87,15 @@ class Source:
             cause = describe(error) if isinstance(error, ValidationError) else str(error)
             self.dead_letters.append(DeadLetter.of(as_bytes(original), cause, str(self.table.path), number))
             return []
+
+
+def _refuse_totals(items: Frame) -> None:
+    """A spreadsheet's row of totals would become an item, and be recommended."""
+    for index, item_id in enumerate(items.fields["item_id"]):
+        if TOTALS.fullmatch(item_id or ""):
+            others = (cells[index] for name, cells in items.fields.items() if name != "item_id")
+            if not any(isinstance(cell, str | list) and cell for cell in others):
+                raise ValueError(f"{item_id!r} looks like a row of totals; if it is an item, give it a title")
 
 
 def _validated(model: Model, frame: Frame, explain: bool) -> Frame:

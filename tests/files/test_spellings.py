@@ -173,3 +173,13 @@ def test_a_catalogue_keeps_lists_and_own_fields(save, mapping):
         Item(item_id="1", **first, **own),
         Item(item_id="2", title="None", tags=["y", "z"], age_limit=0.5),
     ]
+
+
+@pytest.mark.parametrize("label", ["Total", "TOTALS:", "Grand Total", "Subtotal", "sum"])
+def test_a_row_of_totals_is_no_item_unless_it_is_described(save, mapping, label):
+    text = "item_id,title,tags,value\na,,,3\ntotal-recall,,,4\n"
+    catalogue = open_topic("items", save(f"{text}{label},,,7\n"), mapping())
+    assert [item.item_id for item in catalogue] == ["a", "total-recall"]
+    [letter] = catalogue.dead_letters
+    assert (letter.offset, "row of totals" in letter.reason) == (4, True)
+    assert len(list(open_topic("items", save(f"{text}{label},Motor oil,,7\n"), mapping()))) == 3

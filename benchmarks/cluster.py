@@ -58,6 +58,13 @@ class Broker:
     def __exit__(self, *_):
         self.kill()
 
+    def joined_by(self, number):
+        """Another broker of this one's cluster."""
+        controller = f"controller.quorum.voters=1@127.0.0.1:{self.env['KAFKA_CONTROLLER_PORT']}"
+        port = free_port()
+        own = "process.roles=broker", f"node.id={number}", f"listeners=PLAINTEXT://127.0.0.1:{port}"
+        return Broker(f"{self.folder}-{number}", *self.config, controller, *own, port=port)
+
     def script(self, *arguments, stdin=None):
         subprocess.run([KAFKA, *arguments], env=self.env, input=stdin, stdout=subprocess.DEVNULL, check=True)
 

@@ -8,11 +8,12 @@ handed to the agents and finished before the next, and a rebalance waits for the
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
-from aiokafka.errors import CommitFailedError
+from aiokafka.errors import CommitFailedError, KafkaError
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 from faust.types.tuples import ConsumerMessage
@@ -95,7 +96,8 @@ class Consumer(driver.Consumer):
         async with self._round:
             await self.before_revoke()
             # What it brings is dropped: the next assignment starts from the committed offsets.
-            await self._fetched()
+            with suppress(KafkaError):
+                await self._fetched()
             self._positions.clear()
             self._overtaken.clear()
 
@@ -191,9 +193,9 @@ class Consumer(driver.Consumer):
     async def _drain_messages(self, fetcher: Any) -> None:
         while not (self.should_stop or fetcher.should_stop):
             async with self._round:
-                if wanted := self._wanted():
+                if is_wanted := bool(self._wanted()):
                     await self._play_round()
-            if not wanted:
+            if not is_wanted:
                 await asyncio.sleep(0.02)
 
 

@@ -3,6 +3,7 @@
 import signal
 import sys
 import time
+from itertools import product
 
 import pytest
 from kafka.admin import ConfigResource
@@ -107,6 +108,25 @@ def test_a_paused_broker_loses_no_answer(broker, stocked):
     assert {answer["request_id"] for answer in stocked.read("recommendations")} == {
         request["request_id"] for request in asked
     }
+
+
+def test_no_offset_is_committed_before_its_pacing_events_are_stored(broker, stocked, faulty):
+    stocked.env["NO_PACING_FOR"] = "r7"
+    worker = stocked.worker(command=faulty, build_fronts=False, checkpoint_every=0.2)
+    stocked.client.wait()
+    asked = [{"request_id": f"r{number}", "user_id": f"u{number % 50}"} for number in range(5000)]
+    workload.load(broker.address, stocked.settings.topic("requests"), asked)
+    until(lambda: worker.metric("slatepace_answers_total") > 2500)
+    worker.kill()
+    worker.start()
+    stocked.client.wait()
+    worker.kill()
+    ids = {request["request_id"] for request in asked}
+    assert {answer["request_id"] for answer in stocked.read("recommendations")} == ids
+    assert {(step["request_id"], step["position"]) for step in stocked.read("pacing")} == set(
+        product(ids - {"r7"}, range(1, 11))
+    )
+    assert "pacing events could not be written" in worker.text()
 
 
 def test_a_message_that_breaks_an_agent_is_set_aside_and_undone(stocked, faulty):

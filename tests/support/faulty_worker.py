@@ -2,12 +2,14 @@
 
 DIE_AFTER=N ends the process after the Nth step of a checkpoint that has users in it.
 POISON=USER makes the agents raise once they have applied a run that holds that user's event.
+NO_PACING_FOR=REQUEST makes writing that request's pacing events raise.
 SIGUSR1 starts a rebalance.
 """
 
 import os
 import signal
 
+from slatepace.agents import answer
 from slatepace.agents.partition import Partition
 from slatepace.cli.main import app
 from slatepace.streams.kafka.app import App
@@ -55,6 +57,12 @@ def poisoned_accept(self, deliveries, batch):
     return answers
 
 
+def poisoned_pacing(slate, workings):
+    if slate.request_id == os.environ.get("NO_PACING_FOR"):
+        raise ZeroDivisionError("a fault that only this slate meets")
+    return pacing_of(slate, workings)
+
+
 def start_rebalancing_on_signal(self):
     thread = self.consumer._thread
     rejoin = thread._ensure_consumer()._coordinator.request_rejoin
@@ -62,6 +70,7 @@ def start_rebalancing_on_signal(self):
     end_rebalance(self)
 
 
+pacing_of, answer.pacing_of = answer.pacing_of, poisoned_pacing
 end_rebalance, App.on_rebalance_end = App.on_rebalance_end, start_rebalancing_on_signal
 Partition.checkpoint, Partition.accept = counted_checkpoint, poisoned_accept
 Saver._publish_sums, Saver._publish_stage = counted(Saver._publish_sums), counted(Saver._publish_stage)

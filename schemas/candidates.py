@@ -112,40 +112,36 @@ def _are_text(values: list[Any]) -> bool:
 
 
 def _pieces(listed: bytes) -> Iterator[list[Any]]:
-    """The entries of a JSON array, some at a time. A piece decodes only if it was cut between two."""
-    start, between = 1, b"}," if b"}," in listed else b","
+    """The entries between a JSON array's brackets. A piece decodes only if it was cut between two."""
+    start, between = 0, b"}," if listed.rstrip().endswith(b"}") else b","
     while (found := listed.find(between, start + PIECE_BYTES)) > 0:
         comma = found + len(between) - 1
         try:
             entries = _decode_entries(b"[%b]" % listed[start:comma])
         except msgspec.DecodeError:
             break
-        yield entries
+        yield _not_empty(entries)
         start = comma + 1
-    yield _decode_entries(b"[" + listed[start:])
+    yield _not_empty(_decode_entries(b"[%b]" % listed[start:]))
 
 
-def candidate_splitter(fields: Iterable[str]) -> Callable[[bytes], tuple[bytes, CandidateList]]:
-    """Splits a request into its other fields, as JSON, and its candidates.
+def _not_empty(entries: list[Any]) -> list[Any]:
+    """Or a stray comma would pass."""
+    if not entries:
+        raise ValueError("no entry")
+    return entries
 
-    That raises ValueError unless there are candidates and all is plain JSON.
-    """
-    others = [(name, msgspec.Raw, msgspec.UNSET) for name in fields if name != "candidates"]
-    decoder = msgspec.json.Decoder(msgspec.defstruct("Parts", [("candidates", msgspec.Raw), *others]))
 
-    def split(request: bytes) -> tuple[bytes, CandidateList]:
-        packed, count = [], 0
-        try:
-            parts: Any = decoder.decode(request)
-            for entries in _pieces(bytes(parts.candidates)):
-                _refuse_too_many(count := count + len(entries))
-                packed.append(_packed(entries))
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise ValueError(str(error)) from None
-        parts.candidates = msgspec.UNSET
-        return msgspec.json.encode(parts), CandidateList.joined(packed)
-
-    return split
+def read_entries(listed: bytes) -> CandidateList:
+    """From the text between the brackets. Raises ValueError unless it is plain JSON, and all candidates."""
+    packed, count = [], 0
+    try:
+        for entries in _pieces(listed):
+            _refuse_too_many(count := count + len(entries))
+            packed.append(_packed(entries))
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(str(error)) from None
+    return CandidateList.joined(packed)
 
 
 def _read(given: Any, info: ValidationInfo) -> CandidateList:

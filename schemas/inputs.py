@@ -1,11 +1,13 @@
 """The messages that a team sends."""
 
+import re
+import secrets
 from contextlib import suppress
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from slatepace.schemas.candidates import Candidates, candidate_splitter
+from slatepace.schemas.candidates import Candidates, read_entries
 from slatepace.schemas.fields import (
     MAX_CANDIDATES,
     MAX_K,
@@ -72,6 +74,8 @@ class Item(BaseModel):
 
 
 LONG_REQUEST_BYTES = 4000
+OPENING = re.compile(rb'"candidates"\s*:\s*\[')
+STAND_IN = secrets.token_hex(16)
 Ids = Annotated[list[Id], Field(max_length=MAX_CANDIDATES)]
 
 
@@ -99,11 +103,23 @@ class Request(BaseModel):
         if len(payload) > LONG_REQUEST_BYTES:
             # pydantic reads what is left out here, such as a bare NaN, and words every refusal.
             with suppress(ValueError):
-                rest, candidates = _split_off_candidates(payload)
-                request = cls.model_validate_json(rest)
-                request.candidates = candidates
+                request, entries = cls.around_candidates(payload)
+                request.candidates = read_entries(payload[entries])
                 return request
         return cls.model_validate_json(payload)
+
+    @classmethod
+    def around_candidates(cls, payload: bytes) -> tuple[Self, slice]:
+        """Reads the other fields, and says where the list's entries lie, without passing through them.
+
+        Raises ValueError unless a stand-in put in their place comes back as the only candidate.
+        """
+        start = opening.end() if (opening := OPENING.search(payload)) else len(payload)
+        end = payload.index(b"]", start)
+        request = cls.model_validate_json(b'%b"%b"%b' % (payload[:start], STAND_IN.encode(), payload[end:]))
+        if not request.candidates or request.candidates.ids != [STAND_IN]:
+            raise ValueError("that list is not the request's candidates")
+        return request, slice(start, end)
 
     @model_validator(mode="before")
     @classmethod
@@ -118,9 +134,6 @@ class Request(BaseModel):
         if any(event.user_id != self.user_id for event in self.events):
             raise ValueError("events: each must have the request's user_id")
         return self
-
-
-_split_off_candidates = candidate_splitter(Request.model_fields)
 
 
 class Forget(BaseModel):

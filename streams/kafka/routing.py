@@ -7,9 +7,7 @@ from contextlib import suppress
 from heapq import merge
 from itertools import islice, repeat
 from operator import attrgetter
-from typing import Any
 
-import msgspec
 from aiokafka import ConsumerRecord, TopicPartition
 
 from slatepace.agents.router import check, partition_of
@@ -29,10 +27,6 @@ from slatepace.streams.kafka.transport import Batch
 PACK_BYTES = 128_000
 # A record is handled whole, so this bounds how long its first answer waits for its last.
 PACK_ENTRIES = {"events": 1024, "requests": 64}
-
-
-class Sender(msgspec.Struct):
-    user_id: Any
 
 
 def packs(entries: list[Entry], most: int) -> Iterator[list[Entry]]:
@@ -105,9 +99,8 @@ class Router:
     def _partition_for(self, name: str, entry: Entry) -> int:
         if name == "requests" and LONG_REQUEST_BYTES < len(entry.payload) <= MAX_MESSAGE_BYTES:
             # Reading its candidates is most of the work of such a request, so only the inbox does.
-            with suppress(ValueError, RecursionError):
-                sender = msgspec.json.decode(entry.payload, type=Sender)
-                return partition_of(Request(request_id="any", user_id=sender.user_id), self._partitions)
+            with suppress(ValueError):
+                return partition_of(Request.around_candidates(entry.payload)[0], self._partitions)
         message = check(name, entry.payload, entry.time)
         assert not isinstance(message, Item | Policy)
         return partition_of(message, self._partitions)

@@ -21,7 +21,8 @@ from slatepace.streams.kafka.table import Slice
 # Together these bound the memory that a backlog can take.
 HANDLE_AT_MESSAGES = 64
 HANDLE_AT_BYTES = 64_000
-SAVE_AT_BYTES = 2_000_000
+SAVE_AT_MESSAGES = 12_000
+SAVE_AT_BYTES = 8_000_000
 NO_RECORD = "nothing"
 
 
@@ -86,7 +87,7 @@ class Shard:
         self.waiting, self._read = [], end
         self._unsaved_bytes += self._waiting_bytes
         self._waiting_bytes = 0
-        if self._unsaved_bytes >= SAVE_AT_BYTES:
+        if len(self.unsaved) >= SAVE_AT_MESSAGES or self._unsaved_bytes >= SAVE_AT_BYTES:
             await self.begin_save()
 
     async def begin_save(self, force: bool = False) -> None:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from slatepace.schemas.candidates import candidate_splitter
+from slatepace.schemas.candidates import read_entries
 from slatepace.schemas.errors import describe
 from slatepace.schemas.fields import MAX_CANDIDATES
 from slatepace.schemas.inputs import LONG_REQUEST_BYTES, Request
@@ -13,6 +13,13 @@ from slatepace.schemas.inputs import LONG_REQUEST_BYTES, Request
 
 def long_request(**fields):
     return json.dumps({"request_id": 1, "user_id": 1, "unknown": "x" * LONG_REQUEST_BYTES} | fields).encode()
+
+
+def outcome(read, payload):
+    try:
+        return read(payload).model_dump_json(exclude_unset=True)
+    except ValidationError as error:
+        return describe(error)
 
 
 def test_every_spelling_of_a_candidate_survives_json():
@@ -58,19 +65,19 @@ def test_a_bad_candidate_is_named(candidates, message):
         {"candidates": [True]},
         {"candidates": "a"},
         {"candidates": "1]"},
+        {"candidates": ["a]", "b"], "exclude": ["c"]},
+        {"candidates": [{"item_id": "a", "why": [1]}, "b"], "exclude": ["c"]},
+        {"filter": {"candidates": ["a"]}, "candidates": ["b"]},
+        {"filter": {"candidates": ["a"]}, "candidates": []},
+        {"filter": {"candidates": ["a"]}},
         {"candidates": {"item_id": "a"}},
         {"candidates": ["a" * 257]},
     ],
     ids=lambda fields: str(fields)[:50],
 )
 def test_a_long_request_is_read_as_pydantic_reads_it(fields):
-    def outcome(read):
-        try:
-            return read(long_request(**fields)).model_dump_json(exclude_unset=True)
-        except ValidationError as error:
-            return describe(error)
-
-    assert outcome(Request.from_json) == outcome(Request.model_validate_json)
+    payload = long_request(**fields)
+    assert outcome(Request.from_json, payload) == outcome(Request.model_validate_json, payload)
 
 
 @pytest.mark.parametrize(
@@ -87,6 +94,19 @@ def test_a_list_is_read_alike_wherever_its_pieces_are_cut(monkeypatch, layout, s
         rng.choice(extras) | {"item_id": each, "score": rng.choice([None, rng.random()])} for each in ids
     ]
     for entries in (ids, objects, [rng.choice(pair) for pair in zip(ids, objects, strict=True)]):
-        _, read = candidate_splitter([])(json.dumps({"candidates": entries}, **layout).encode())
+        read = read_entries(json.dumps(entries, **layout).encode()[1:-1])
         assert read.ids == ids
         assert read.scores == [None if type(entry) is str else entry["score"] for entry in entries]
+
+
+@pytest.mark.parametrize("entries", ['"a",', ',"a"', '"a",,"b"', '"a" "b"', '"a"],"candidates":["b"', '"a"}'])
+def test_odd_json_in_the_list_is_judged_as_pydantic_judges_it(monkeypatch, entries):
+    monkeypatch.setattr("slatepace.schemas.candidates.PIECE_BYTES", 1)
+    payload = long_request(candidates=["here"]).replace(b'"here"', entries.encode())
+    assert outcome(Request.from_json, payload) == outcome(Request.model_validate_json, payload)
+
+
+def test_the_other_fields_are_read_without_the_candidates():
+    payload = long_request(candidates=["a", "b"], k=3, exclude=["c"])
+    request, entries = Request.around_candidates(payload)
+    assert (request.k, request.exclude, payload[entries]) == (3, ["c"], b'"a", "b"')

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import cached_property
 from typing import Any, Self
 
@@ -26,7 +26,6 @@ from slatepace.streams.kafka.settings import BusSettings
 from slatepace.streams.kafka.topics import (
     INPUTS,
     MAX_RECORD_BYTES,
-    administering,
     connect,
     create_topics,
     plain_errors,
@@ -68,7 +67,9 @@ class Client:
         self._receipts: list[Any] = []
         self._queued_bytes = 0
         with ExitStack() as stack:
-            self._admin: KafkaAdminClient = stack.enter_context(administering(self.settings))
+            stack.enter_context(plain_errors(self.settings))
+            self._admin = connect(KafkaAdminClient, self.settings)
+            stack.callback(lambda: self._admin.close())
             self.layout = create_topics(self._admin, self.settings)
             producer = connect(
                 KafkaProducer,
@@ -192,6 +193,7 @@ class Client:
                 except KafkaError as error:
                     if not error.retriable or time.monotonic() > deadline:
                         raise
+                    self._reconnect()
                 else:
                     if not behind:
                         return
@@ -203,6 +205,13 @@ class Client:
                             "is a worker running?"
                         )
                 time.sleep(0.05)
+
+    def _reconnect(self) -> None:
+        """An admin client never forgets a group's coordinator, which moves when its broker goes."""
+        time.sleep(0.5)
+        with suppress(InputError):
+            stale, self._admin = self._admin, connect(KafkaAdminClient, self.settings)
+            stale.close()
 
     def _behind(self, ends: dict[TopicPartition, int]) -> int:
         done = self._admin.list_group_offsets(self.settings.group)[self.settings.group]

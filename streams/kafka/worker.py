@@ -13,7 +13,6 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-import uvloop
 from aiokafka import TopicPartition
 
 from slatepace.agents.partition import Partition
@@ -22,6 +21,7 @@ from slatepace.schemas.errors import InputError
 from slatepace.streams.kafka.answers import AnswerOutbox
 from slatepace.streams.kafka.app import App
 from slatepace.streams.kafka.builder import Builder
+from slatepace.streams.kafka.event_loop import use_uvloop
 from slatepace.streams.kafka.follower import Follower
 from slatepace.streams.kafka.inbox import Inbox
 from slatepace.streams.kafka.membership import EvictedError, Membership
@@ -244,6 +244,5 @@ def run_worker(settings: WorkerSettings) -> None:
             # Faust's consumer thread would keep the process alive if the broker is out of reach.
             os._exit(0)
 
-        # Faust makes its own loop for its thread, so this goes by the policy.
-        asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
+        use_uvloop()
         asyncio.run(serve())

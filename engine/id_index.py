@@ -4,6 +4,7 @@ A dict takes several times as long over a request's candidates, since its keys l
 """
 
 import secrets
+from array import array
 
 import numpy as np
 
@@ -12,76 +13,95 @@ from slatepace.engine.compiled import compiled, inlined
 
 NEWLINE = ord("\n")
 MIXER = np.uint64(0x9E3779B97F4A7C15)
-SLOTS_PER_ID = 2
-# A slot holds where an id starts among the known lines, and its number.
-START, NUMBER = range(2)
-
-
-@inlined
-def _is_same(text: Ints, start: int, other: Ints, other_start: int) -> bool:
-    while text[start] == other[other_start]:
-        if text[start] == NEWLINE:
-            return True
-        start, other_start = start + 1, other_start + 1
-    return False
-
-
-@inlined
-def _slot_of(slots: Ints, known: Ints, seed: int, lines: Ints, start: int) -> tuple[int, int]:
-    """The slot that holds the line at `start`, or else is free for it; and where the next line starts."""
-    mixed, end = np.uint64(seed), start
-    while lines[end] != NEWLINE:
-        mixed, end = (mixed ^ np.uint64(lines[end])) * MIXER, end + 1
-    slot = int(np.int64(mixed * MIXER >> np.uint64(32))) & (len(slots) - 1)
-    while slots[slot, NUMBER] >= 0 and not _is_same(known, slots[slot, START], lines, start):
-        slot = (slot + 1) & (len(slots) - 1)
-    return slot, end + 1
+SLOTS_PER_ID = 3
+FREE = -1
 
 
 @compiled
-def _add(slots: Ints, known: Ints, seed: int, start: int, number: int) -> None:
-    while start < len(known):
-        slot, following = _slot_of(slots, known, seed, known, start)
-        slots[slot, START], slots[slot, NUMBER] = start, number
-        start, number = following, number + 1
-
-
-@compiled
-def _find(slots: Ints, known: Ints, seed: int, lines: Ints) -> Ints:
+def _line_bounds(lines: Ints) -> Ints:
+    """Where each line starts, and where the last one ends."""
     count = 0
     for place in range(len(lines)):
         count += lines[place] == NEWLINE
-    numbers, start = np.empty(count, np.int64), 0
-    for line in range(count):
-        slot, start = _slot_of(slots, known, seed, lines, start)
-        numbers[line] = slots[slot, NUMBER]
+    bounds, line = np.zeros(count + 2, np.int64), np.uint64(1)
+    for place in range(len(lines)):
+        bounds[line] = place + 1
+        line += np.uint64(lines[place] == NEWLINE)
+    return bounds[:-1]
+
+
+@inlined
+def _first_slot(lines: Ints, start: int, end: int, seed: int, size: int) -> int:
+    mixed = np.uint64(seed)
+    for place in range(start, end):
+        mixed = (mixed ^ np.uint64(lines[np.uint64(place)])) * MIXER
+    return int(np.int64(mixed >> np.uint64(32))) & (size - 1)
+
+
+@inlined
+def _is_same(text: Ints, start: int, end: int, other: Ints, other_start: int, other_end: int) -> bool:
+    if end - start != other_end - other_start:
+        return False
+    differences = 0
+    for place in range(end - start):
+        differences |= text[np.uint64(start + place)] ^ other[np.uint64(other_start + place)]
+    return differences == 0
+
+
+@compiled
+def _add(slots: Ints, known: Ints, bounds: Ints, seed: int, first: int) -> None:
+    for number in range(first, len(bounds) - 1):
+        slot = _first_slot(known, bounds[number], bounds[number + 1], seed, len(slots))
+        while slots[slot] != FREE:
+            slot = (slot + 1) & (len(slots) - 1)
+        slots[slot] = number
+
+
+@compiled
+def _find(slots: Ints, known: Ints, known_bounds: Ints, seed: int, lines: Ints) -> Ints:
+    bounds = _line_bounds(lines)
+    firsts, numbers = np.empty(len(bounds) - 1, np.int64), np.empty(len(bounds) - 1, np.int64)
+    for line in range(len(firsts)):
+        firsts[line] = _first_slot(lines, bounds[line], bounds[line + 1], seed, len(slots))
+    # With no branch between them, these reads wait for memory together.
+    for line, slot in enumerate(firsts):
+        numbers[line] = slots[slot]
+    for line in range(len(firsts)):
+        slot, number = firsts[line], numbers[line]
+        while number != FREE and not _is_same(
+            known, known_bounds[number], known_bounds[number + 1], lines, bounds[line], bounds[line + 1]
+        ):
+            slot = (slot + 1) & (len(slots) - 1)
+            number = np.int64(slots[slot])
+        numbers[line] = number
     return numbers
 
 
 class IdIndex:
-    """A hash table. Every line, the last too, ends with a newline."""
+    """A hash table of numbers. Every line, the last too, ends with a newline."""
 
     def __init__(self) -> None:
-        self._known, self._count = bytearray(), 0
-        self._slots = np.full((1, 2), -1)
+        self._known, self._bounds = bytearray(), array("q", [0])
+        self._slots = np.full(1, FREE, np.int32)
         # Random, so that nobody can send ids that all fall into one slot.
         self._seed = secrets.randbits(63)
 
     def __len__(self) -> int:
-        return self._count
+        return len(self._bounds) - 1
+
+    def _arrays(self) -> tuple[Ints, Ints, Ints, int]:
+        known, bounds = np.frombuffer(self._known, np.uint8), np.frombuffer(self._bounds, np.int64)
+        return self._slots, known, bounds, self._seed
 
     def extend(self, lines: bytes) -> None:
         """Numbers these new, distinct ids in turn."""
-        first, number = len(self._known), self._count
+        first, ends = len(self), _line_bounds(np.frombuffer(lines, np.uint8))[1:] + len(self._known)
         self._known += lines
-        self._count += lines.count(NEWLINE)
-        if SLOTS_PER_ID * self._count > len(self._slots):
-            size = 1 << (SLOTS_PER_ID * self._count).bit_length()
-            self._slots, first, number = np.full((size, 2), -1), 0, 0
-        _add(self._slots, np.frombuffer(self._known, np.uint8), self._seed, first, number)
+        self._bounds.frombytes(ends.tobytes())
+        if SLOTS_PER_ID * len(self) > len(self._slots):
+            self._slots, first = np.full(1 << (SLOTS_PER_ID * len(self)).bit_length(), FREE, np.int32), 0
+        _add(*self._arrays(), first)
 
     def numbers(self, lines: bytes) -> Ints:
         """−1 for an id that is not known."""
-        return _find(
-            self._slots, np.frombuffer(self._known, np.uint8), self._seed, np.frombuffer(lines, np.uint8)
-        )
+        return _find(*self._arrays(), np.frombuffer(lines, np.uint8))

@@ -6,6 +6,7 @@ import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.models import kernels
+from slatepace.engine.models.products import STRIP_COLUMNS
 from slatepace.engine.models.weights import (
     KEY,
     MERGE,
@@ -17,7 +18,7 @@ from slatepace.engine.models.weights import (
     recency_slopes,
 )
 
-# Up to here the embeddings are copied and tabulated, which takes four times their memory again.
+# Up to here the embeddings are copied and tabulated, which takes five times their memory again.
 TABULATE_UP_TO = 50_000
 CACHE_LINE = 64
 
@@ -58,6 +59,11 @@ def _folded_attention(matrices: Floats, biases: Floats, heads: int) -> tuple[Flo
     )
 
 
+def _panels(embeddings: Floats) -> Floats:
+    filled = np.pad(embeddings, ((0, -len(embeddings) % STRIP_COLUMNS), (0, 0)))
+    return filled.reshape(-1, STRIP_COLUMNS, filled.shape[1]).transpose(0, 2, 1)
+
+
 def cpu_model(weights: Weights, heads: int) -> kernels.CpuModel:
     embeddings, item_biases, matrices, biases, gain, repeat = weights
     projectors = np.concatenate([matrices[:, layer] for layer in (QUERY, KEY, VALUE)], axis=2)
@@ -67,6 +73,7 @@ def cpu_model(weights: Weights, heads: int) -> kernels.CpuModel:
     tabulated = first_inputs @ projectors[0] + projector_biases[0]
     arrays = (
         tabulated,
+        _panels(embeddings[: -1 if is_small else 0]),
         matrices,
         biases,
         projectors,
@@ -90,12 +97,19 @@ class CpuSession:
         return self._rows.latest[row]
 
     def score(self, candidates: Ints | None) -> Floats:
-        model, rows = self._model, self._rows
-        if candidates is None:
+        model, rows, items = self._model, self._rows, len(self._model.item_biases)
+        if candidates is not None:
+            return kernels.score_candidates(model, rows, np.ascontiguousarray(candidates, np.int64))
+        if len(model.panels):
+            # An odd number of cache lines to a row, or the rows would compete for the same places in it.
+            room = _aligned((len(rows.last), len(model.panels) * STRIP_COLUMNS + CACHE_LINE // 4))
+            kernels.score_panels(model, rows, room)
+            scores = room[:, :items]
+        else:
             scores = rows.latest @ model.embeddings[:-1].T
-            kernels.add_biases(scores, model.item_biases, rows.last, model.repeat_shift)
-            return scores
-        return kernels.score_candidates(model, rows, np.ascontiguousarray(candidates, np.int64))
+            scores += model.item_biases
+        kernels.shift_repeats(scores, rows.last, model.repeat_shift)
+        return scores
 
     def advance(self, chosen: Ints) -> None:
         kernels.advance(self._model, self._rows, np.ascontiguousarray(chosen, np.int64))

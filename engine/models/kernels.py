@@ -12,7 +12,16 @@ from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.compiled import compiled, vectorised, vectorised_in_place
 from slatepace.engine.models.attention import attend_each, attend_last, padded_length
 from slatepace.engine.models.layers import feed_forward, gather, normalise
-from slatepace.engine.models.products import ADD, NO_FLOOR, REPLACE, TILE_ROWS, dots, f32, product
+from slatepace.engine.models.products import (
+    ADD,
+    NO_FLOOR,
+    REPLACE,
+    STRIP_COLUMNS,
+    TILE_ROWS,
+    dots,
+    f32,
+    product,
+)
 from slatepace.engine.models.weights import MERGE
 
 # Histories are encoded a few at a time, so that their activations stay in the processor's cache.
@@ -21,11 +30,13 @@ PREFILL_ROWS = 4
 
 class CpuModel(NamedTuple):
     """`projectors` give a token's query, key and value side by side, and `tabulated` has the first block's
-    for every token, or for none. `readers` and `writers` are the folded matrices."""
+    for every token, or for none. `readers` and `writers` are the folded matrices. `panels` are the
+    embeddings of a few items at a time, turned on their side; there are none where nothing is tabulated."""
 
     embeddings: Floats
     item_biases: Floats
     tabulated: Floats
+    panels: Floats
     matrices: Floats
     biases: Floats
     projectors: Floats
@@ -150,13 +161,20 @@ def advance(model: CpuModel, rows: Rows, chosen: Ints) -> None:
     step(model, rows, moving[:count], tokens[:count], room_to_step(model, rows, count))
 
 
-@vectorised
-def add_biases(scores: Floats, item_biases: Floats, last: Ints, shift: float) -> None:
-    for row in range(len(scores)):
-        for item in range(len(item_biases)):
-            scores[row, item] += item_biases[item]
-        if last[row] < len(item_biases):
-            scores[row, last[row]] += shift
+@compiled
+def score_panels(model: CpuModel, rows: Rows, scores: Floats) -> None:
+    """Fills in the items' logits, but for the shift of a repeat. `scores` may be wider than they are many."""
+    for panel, embeddings in enumerate(model.panels):
+        first = panel * STRIP_COLUMNS
+        biases = model.item_biases[first : first + STRIP_COLUMNS]
+        product(rows.latest, embeddings, biases, scores[:, first:], NO_FLOOR, REPLACE)
+
+
+@compiled
+def shift_repeats(scores: Floats, last: Ints, shift: float) -> None:
+    for row, item in enumerate(last):
+        if item < scores.shape[1]:
+            scores[row, item] += shift
 
 
 @compiled

@@ -44,6 +44,14 @@ def test_cached_scores_equal_a_plain_pass(size, serving, monkeypatch):
         rows = [[*row, item] if item >= 0 else row for row, item in zip(rows, chosen, strict=True)]
 
 
+@pytest.mark.parametrize("items", [63, 64, 65, 128, 215])
+@pytest.mark.parametrize("rows", [1, 4, 7])
+def test_every_item_is_scored_as_if_it_were_listed(items, rows):
+    histories = [np.array([3, items - 1 - row]) for row in range(rows)]
+    session = random_sasrec(items).start(histories, 1)
+    assert_allclose(session.score(None), session.score(np.tile(np.arange(items), (rows, 1))), atol=1e-5)
+
+
 def test_a_state_depends_on_no_later_token_and_no_earlier_history():
     network = random_sasrec().network()
     with torch.no_grad():

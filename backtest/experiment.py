@@ -12,6 +12,7 @@ from slatepace.agents.catalogue import Catalogue
 from slatepace.backtest.experiment_slates import Slate, served_slates
 from slatepace.backtest.intervals import Estimate, UserBootstrap, estimate
 from slatepace.engine.arrays import Floats
+from slatepace.engine.models.scorer import Model
 from slatepace.schemas.errors import InputError
 from slatepace.schemas.fields import HOUR
 from slatepace.schemas.inputs import Event, Item
@@ -59,13 +60,14 @@ def compare_arms(
     items: Sequence[Item] = (),
     window: float = HOUR,
     seed: int = 0,
+    model: Model | None = None,
 ) -> ExperimentResult:
     """An event without a `request_id` goes to the user's last slate that held its item, within `window`."""
     if len(policy.arm) < 2:
         raise InputError("the policy needs at least two [[arm]] sections to compare")
     notes = Counter[str]()
     first_events: dict[str, float] = {}
-    slates = served_slates(policy, recommendations, _noting_first(events, first_events), window, notes)
+    slates = served_slates(policy, model, recommendations, _noting_first(events, first_events), window, notes)
     ratios = _engagement(slates) | _quota_shares(policy, slates, items, first_events, notes)
 
     bootstrap = UserBootstrap([slate.user for slate in slates], seed)

@@ -6,8 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from slatepace.agents.arms import arm_of
+from slatepace.agents.snapshot import positive_types_of
+from slatepace.engine.models.scorer import Model
 from slatepace.schemas.errors import InputError
-from slatepace.schemas.fields import HOUR, POSITIVE_TYPES
+from slatepace.schemas.fields import HOUR
 from slatepace.schemas.inputs import Event
 from slatepace.schemas.outputs import Recommendation
 from slatepace.schemas.policy import Policy
@@ -32,26 +34,29 @@ ByRequest = dict[tuple[str | None, str], Slate]
 
 def served_slates(
     policy: Policy,
+    model: Model | None,
     recommendations: Iterable[Recommendation],
     events: Iterable[Event],
     window: float,
     notes: Counter[str],
 ) -> list[Slate]:
     """In time order. What is left out is counted in `notes`."""
-    by_request = _served(policy, recommendations, notes)
+    by_request = _served(policy, model, recommendations, notes)
     slates = sorted(by_request.values(), key=lambda slate: slate.time)
-    _attribute(policy, by_request, slates, events, window, notes)
+    _attribute(positive_types_of(policy, model), by_request, slates, events, window, notes)
     return slates
 
 
-def _served(policy: Policy, recommendations: Iterable[Recommendation], notes: Counter[str]) -> ByRequest:
+def _served(
+    policy: Policy, model: Model | None, recommendations: Iterable[Recommendation], notes: Counter[str]
+) -> ByRequest:
     names, slates = [arm.name for arm in policy.arm], ByRequest()
     for answer in recommendations:
         key = answer.user_id, answer.request_id
         if answer.arm is None or answer.arm not in names or answer.surface != policy.name:
             notes["slates outside this policy's arms, left out"] += 1
         elif key not in slates:
-            if answer.model_version and not policy.positive_types:
+            if answer.model_version and not (policy.positive_types or model):
                 notes["slates from a model, counted by the default positive types and not its own"] += 1
             achieved = {quota.name: quota.achieved for quota in answer.quotas}
             shown = [item.item_id for item in answer.items]
@@ -66,7 +71,7 @@ def _served(policy: Policy, recommendations: Iterable[Recommendation], notes: Co
 
 
 def _attribute(
-    policy: Policy,
+    positive: frozenset[str],
     by_request: ByRequest,
     slates: list[Slate],
     events: Iterable[Event],
@@ -77,7 +82,6 @@ def _attribute(
     by_user = defaultdict[str | None, list[Slate]](list)
     for served in slates:
         by_user[served.user].append(served)
-    positive = policy.positive_types or POSITIVE_TYPES
     for event in events:
         if event.item_id is None or not (event.type in positive or event.type == "skip" or event.dwell_ms):
             continue

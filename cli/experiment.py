@@ -64,9 +64,7 @@ def experiment(
         seconds = as_seconds(window)
     except ValueError as error:
         raise InputError(f"--window {window}: {error}") from None
-    rules = read_policy(policy)
-    if model and not rules.positive_types:
-        rules = rules.model_copy(update={"positive_types": load_model(model).card.positive_types})
+    rules, served_model = read_policy(policy), load_model(model) if model else None
     log = open_log(events or [], items, None, load_mapping(mapping, columns, sets))
     if recommendations:
         served, followed, catalogue = (
@@ -86,7 +84,7 @@ def experiment(
 
         served, followed = topic("recommendations", end), topic("events", end and end + seconds)
         catalogue = log.item_versions or catalogue_of(settings, None)
-    result = compare_arms(rules, served, followed, catalogue, seconds)
+    result = compare_arms(rules, served, followed, catalogue, seconds, model=served_model)
     refused = Counter(letter.source for letter in log.dead_letters)
     result.notes += [f"unusable lines of {source}, left out: {count:,}" for source, count in refused.items()]
     if as_json:

@@ -21,10 +21,8 @@ def _noticing_a_closed_socket(write: Callable[..., Any]) -> Callable[..., Any]:
     return checked
 
 
-AIOKafkaConnection.send = _noticing_a_closed_socket(AIOKafkaConnection.send)
-AIOKafkaConnection._send_sasl_token = _noticing_a_closed_socket(AIOKafkaConnection._send_sasl_token)
-
-
 def use_uvloop() -> None:
     """Faust makes its own loop for its thread, so this goes by the policy."""
+    AIOKafkaConnection.send = _noticing_a_closed_socket(AIOKafkaConnection.send)
+    AIOKafkaConnection._send_sasl_token = _noticing_a_closed_socket(AIOKafkaConnection._send_sasl_token)
     asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())

@@ -1,12 +1,18 @@
 import asyncio
 
 import pytest
-import uvloop
 from aiokafka.conn import create_conn
 from aiokafka.errors import KafkaConnectionError
 from aiokafka.protocol.metadata import MetadataRequest
 
-import slatepace.streams.kafka.event_loop  # noqa: F401
+from slatepace.streams.kafka.event_loop import use_uvloop
+
+
+@pytest.fixture(scope="module", autouse=True)
+def on_uvloop():
+    use_uvloop()
+    yield
+    asyncio.set_event_loop_policy(None)
 
 
 @pytest.mark.parametrize("turns", range(4))
@@ -19,4 +25,4 @@ def test_a_write_to_a_socket_that_just_closed_is_an_error_that_is_retried(broker
         with pytest.raises(KafkaConnectionError):
             await connection.send(MetadataRequest([]))
 
-    uvloop.run(run())
+    asyncio.run(run())

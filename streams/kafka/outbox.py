@@ -8,6 +8,8 @@ from itertools import repeat
 
 from aiokafka import AIOKafkaProducer
 from aiokafka.partitioner import DefaultPartitioner
+from aiokafka.producer.message_accumulator import BatchBuilder
+from aiokafka.record.default_records import DefaultRecordBatch
 from aiokafka.structs import RecordMetadata
 
 from slatepace.schemas.outputs import DeadLetter
@@ -20,6 +22,7 @@ log = logging.getLogger(__name__)
 # A broker that is away for longer than this stops the worker, if a batch is waiting behind another.
 SEND_TIMEOUT_MS = 60_000
 TURNS_TO_SEND = 4
+BATCH_BYTES = 2**19
 
 Message = tuple[bytes | None, bytes | None]
 Receipt = asyncio.Future[RecordMetadata]
@@ -32,7 +35,7 @@ def open_producer(settings: BusSettings) -> AIOKafkaProducer:
         client_id="slatepace-worker",
         enable_idempotence=True,
         max_request_size=MAX_RECORD_BYTES,
-        max_batch_size=2**19,
+        max_batch_size=BATCH_BYTES,
         request_timeout_ms=SEND_TIMEOUT_MS,
     )
 
@@ -77,13 +80,17 @@ class Outbox:
                 await self.send_run(name, run, partition)
 
     async def send_run(
-        self, name: str, messages: Iterable[Message], partition: int
+        self, name: str, messages: Iterable[Message], partition: int, compress: bool = False
     ) -> list[tuple[Receipt, int]]:
-        """In whole batches, which is many times quicker. Gives each batch's receipt and length."""
-        batches = [self._producer.create_batch()]
+        """In whole batches, which is many times quicker. Gives each batch's receipt and length.
+
+        Snappy shrinks nothing more than about 20 times, so a fetch's limit still bounds a reader's memory.
+        """
+        codec = DefaultRecordBatch.CODEC_SNAPPY if compress else DefaultRecordBatch.CODEC_NONE
+        batches = [BatchBuilder(BATCH_BYTES, codec)]
         for key, value in messages:
             while batches[-1].append(key=key, value=value, timestamp=None) is None:
-                batches.append(self._producer.create_batch())
+                batches.append(BatchBuilder(BATCH_BYTES, codec))
         sent = []
         for batch in batches:
             length = batch.record_count()

@@ -71,7 +71,10 @@ class Router:
         for partition, runs in envelopes.items():
             values = [envelope.encode(each) for each in merge(*runs, key=attrgetter("waiting_since"))]
             place, unsent = TopicPartition(self._settings.topic("inbox"), partition), iter(values)
-            for receipt, length in await self._outbox.send_run("inbox", zip(repeat(None), values), partition):
+            # Long requests would otherwise double what the broker writes to its disk, and it would stall.
+            is_long = any(len(value) > PACK_BYTES // 2 for value in values)
+            messages = zip(repeat(None), values)
+            for receipt, length in await self._outbox.send_run("inbox", messages, partition, is_long):
                 self._shortcut.sent.append(Sent(place, list(islice(unsent, length)), receipt))
         # Only now, since a commit may come at any pause, and must find these sends in the outbox.
         self._routed |= {TopicPartition(batch.topic, batch.partition): batch.end for batch in batches}

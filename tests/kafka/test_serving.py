@@ -164,6 +164,22 @@ def test_the_largest_request_is_served(shop):
         ask(shop, "u6", k=201)
 
 
+def test_long_requests_take_little_room_in_the_inbox_and_are_read_back_from_it(broker, bus):
+    first = bus.worker(checkpoint_every=600).ready()
+    scores = random.Random(0).sample(range(10_000), 10_000)
+    candidates = [{"item_id": f"i{number}", "score": score} for number, score in enumerate(scores)]
+    best = ids(ask(bus, "u1", candidates=candidates))
+    assert best == [f"i{scores.index(score)}" for score in range(9999, 9989, -1)]
+    logs = (broker.folder / "data").glob(f"{bus.settings.topic('inbox')}-*/*.log")
+    assert 0 < sum(log.stat().st_size for log in logs) < len(json.dumps(candidates)) / 3
+    # Once routed for good, the request can reach the next worker only by a fetch from the inbox.
+    bus.client._drain(("requests",), 60)
+    first.kill()
+    bus.worker().ready()
+    until(lambda: len(bus.read("recommendations")) > 1)
+    assert [item["item_id"] for item in bus.read("recommendations")[-1]["items"]] == best
+
+
 def test_a_dead_letter_can_be_put_right_and_sent_again(shop, tmp_path):
     since = time.time()
     wrong = b'{"request_id": "mended", "user_id": "u7", "k": 0}'

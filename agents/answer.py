@@ -25,7 +25,7 @@ class Answer(NamedTuple):
 
     @property
     def pacing_json(self) -> list[bytes]:
-        return pacing_of(self.recommendation, self.workings) if self.workings else []
+        return pacing_of(self.workings) if self.workings else []
 
     @property
     def pacing(self) -> list[Pacing]:
@@ -39,7 +39,11 @@ def answer_of(work: Work, model_version: str | None) -> Answer:
         items, quotas = _ranked_items(work, pool, decoded), _quota_outcomes(work, pool, decoded)
         measures = dict(zip(MEASURES, measure(pool, decoded.rows[None])[0].tolist(), strict=True))
         if stable_fraction("pacing", task.request.request_id) < policy.pacing_sample:
-            workings = Workings(pool, decoded, work.prices, work.pushes)
+            placed = [item.item_id for item in items], [item.score for item in items]
+            targets = {quota.name: quota.target for quota in quotas}
+            workings = Workings(
+                task.request.request_id, *placed, targets, pool, decoded, work.prices, work.pushes
+            )
     else:
         quotas = [_unserved(quota, task.request.k) for quota in task.rules.quotas]
     chosen = None

@@ -51,8 +51,8 @@ class Catalogue:
         self.items: list[Item | None] = []
         self.has_listings = False
         self.redescribed: set[int] = set()
-        # A new row or status raises `version`; any other change to an item only sets `is_edited`.
-        self.version, self.is_edited = 0, False
+        # A new row or status raises `version`; any change to an item raises `edits`.
+        self.version, self.edits = 0, 0
         self._rows: dict[str, int] = {}
         self._index = IdIndex()
         self._fields: dict[str, Field] = {}
@@ -110,7 +110,7 @@ class Catalogue:
         self._replace(self.intern(item_id), None, WITHDRAWN)
 
     def _replace(self, row: int, item: Item | None, status: int) -> None:
-        self.version, self.is_edited = self.version + int(self._status[row] != status), True
+        self.version, self.edits = self.version + int(self._status[row] != status), self.edits + 1
         old, self.items[row], self._status[row] = self.items[row], item, status
         for name, field in self._fields.items():
             if name != "item_id" and (value := value_of(item, name)) != value_of(old, name):

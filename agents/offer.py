@@ -1,7 +1,7 @@
 """The candidates that one request draws on."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -69,7 +69,6 @@ class Offer(NamedTuple):
     catalogue: Catalogue
     rows: Ints | None = None
     finder: Finder | None = None
-    stranger_ids: Sequence[str] = ()
     given_scores: Floats | None = None
 
     @classmethod
@@ -85,7 +84,7 @@ class Offer(NamedTuple):
         finder = Finder.of(rows, dict(zip(ids, unknown, strict=True)))
         if finder.count_distinct() < len(rows):
             return cls.listed(catalogue, _distinct(candidates), has_model)
-        return cls(catalogue, rows, finder, ids, _scores_to_use(candidates, has_model))
+        return cls(catalogue, rows, finder, _scores_to_use(candidates, has_model))
 
     @property
     def size(self) -> int:
@@ -99,12 +98,11 @@ class Offer(NamedTuple):
 
     def ids_at(self, places: Ints) -> list[str]:
         rows, ids = self.rows_at(places).tolist(), self.catalogue.ids
-        if self.rows is None or not self.stranger_ids:
+        if self.rows is None or self.finder is None or not self.finder.strangers:
             return [ids[row] for row in rows]
+        strangers = list(self.finder.strangers)
         ranks = np.flatnonzero(self.rows < 0).searchsorted(places).tolist()
-        return [
-            ids[row] if row >= 0 else self.stranger_ids[rank] for row, rank in zip(rows, ranks, strict=True)
-        ]
+        return [ids[row] if row >= 0 else strangers[rank] for row, rank in zip(rows, ranks, strict=True)]
 
     def places(self, ids: Collection[str]) -> Ints:
         """One for each id, or −1."""

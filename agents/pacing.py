@@ -10,26 +10,31 @@ from slatepace.engine.arrays import Floats
 from slatepace.engine.decoding.loop import Decoded
 from slatepace.engine.decoding.outcome import running_totals
 from slatepace.engine.decoding.pool import Pool
-from slatepace.schemas.outputs import Recommendation
 
 
 class Workings(NamedTuple):
-    """What a slate's pacing events are made from. It holds nothing as long as the candidates."""
+    """What a slate's pacing events are made from.
 
+    A worker may hold a thousand, so it has nothing as long as the candidates, and few objects to collect.
+    """
+
+    request_id: str
+    item_ids: list[str]
+    scores: list[float]
+    targets: dict[str, float]
     pool: Pool
     decoded: Decoded
     prices: Floats
     pushes: dict[int, float]
 
 
-def pacing_of(slate: Recommendation, workings: Workings) -> list[bytes]:
+def pacing_of(workings: Workings) -> list[bytes]:
     """A `Pacing` message for each position, already as JSON: building the models would take twice as long."""
-    return list(map(msgspec.json.encode, _events(slate, *workings)))
+    return list(map(msgspec.json.encode, _events(workings)))
 
 
-def _events(
-    slate: Recommendation, pool: Pool, decoded: Decoded, prices: Floats, pushes: dict[int, float]
-) -> Iterator[dict[str, Any]]:
+def _events(workings: Workings) -> Iterator[dict[str, Any]]:
+    request_id, item_ids, scores, targets, pool, decoded, prices, pushes = workings
     amounts, totals = running_totals(pool.amounts, pool.keys, pool.key_rule, pool.asked, decoded.rows)
     multipliers = decoded.multipliers * pool.unit
     for rule, push in pushes.items():
@@ -37,18 +42,18 @@ def _events(
     # Measured from the pool's mean, so that an ordinary item has none.
     paid = pool.traits @ prices[:-1]
     bonuses = (paid[decoded.rows] - paid.sum() / len(paid)) * pool.unit
-    names, targets = [quota.name for quota in slate.quotas], [quota.target for quota in slate.quotas]
     columns = (
         each.tolist() for each in (decoded.rows, decoded.forced, bonuses, amounts, totals, multipliers)
     )
-    for item, row, forced, bonus, *by_rule in zip(slate.items, *columns, strict=True):
+    by_position = zip(item_ids, scores, *columns, strict=True)
+    for position, (item_id, score, row, forced, bonus, *by_rule) in enumerate(by_position, 1):
         for rule, push in pushes.items():
             forced |= (push * by_rule[0][rule] > 0) << rule
         yield {
-            "request_id": slate.request_id,
-            "position": item.position,
-            "item_id": item.item_id,
-            "relevance": item.score,
+            "request_id": request_id,
+            "position": position,
+            "item_id": item_id,
+            "relevance": score,
             "constraints": [
                 {
                     "name": name,
@@ -57,9 +62,11 @@ def _events(
                     "target": target,
                     "multiplier": size,
                 }
-                for name, target, amount, total, size in zip(names, targets, *by_rule, strict=False)
+                for name, target, amount, total, size in zip(
+                    targets, targets.values(), *by_rule, strict=False
+                )
             ],
             "relevance_rank": row + 1,
             "objective_bonus": bonus,
-            "placed_by": [name for rule, name in enumerate([*names, EXPLORATION]) if forced >> rule & 1],
+            "placed_by": [name for rule, name in enumerate([*targets, EXPLORATION]) if forced >> rule & 1],
         }

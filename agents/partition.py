@@ -161,6 +161,9 @@ class Partition:
             del days[min(days)]
         self.tables.has_served = True
 
+    def prepare_checkpoint(self) -> Iterator[None]:
+        return self.tables.encode_ahead(lambda: self._offset)
+
     def checkpoint(self) -> Checkpoint:
         return self.tables.checkpoint(self._offset)
 

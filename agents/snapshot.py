@@ -1,6 +1,7 @@
 """What every partition shares: the catalogue, the policies, the model, the fronts and the sums."""
 
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -50,7 +51,7 @@ class Snapshot:
         self.fronts: dict[str, Front] = {}
         self.policies: dict[str, Policy] = {}
         self._variants: dict[str, dict[str | None, Variant]] = {}
-        self._view: tuple[int, View] | None = None
+        self._view: View | None = None
         self.model = model
         self.put_policy(Policy())
         self.put_model(model)
@@ -96,25 +97,35 @@ class Snapshot:
     def put_sums(self, sums: Mapping[str, bytes]) -> None:
         self.sums.pending.update(sums)
 
-    @property
-    def changed(self) -> bool:
-        return self.sums.has_news or self.catalogue.is_edited
-
     def refresh(self) -> None:
         """Rules see an edited item at once, but objectives see it, and the sums, only from here on."""
-        if self.changed and (self.sums.refresh() or self.catalogue.is_edited):
-            self._view, self.catalogue.is_edited = None, False
+        deque(self.sums.refresh_in_steps(), 0)
+        if self._view and self._view.is_old:
+            self._view = None
+
+    def refresh_in_steps(self) -> Iterator[None]:
+        """As `refresh`, while requests go on with the old view until the new one has all that they used."""
+        yield from self.sums.refresh_in_steps()
+        if (old := self._view) and old.is_old:
+            new = self._new_view()
+            for _ in new.prepare_like(old):
+                yield
+                if self._view is not old or new.catalogue_version != self.catalogue.version:
+                    return
+            self._view = new
 
     @property
     def model_version(self) -> str | None:
         return self.model.scorer.version if self.model else None
 
+    def _new_view(self) -> View:
+        return View(self.catalogue, self.sums, self.model, self._known_rows, self._newcomers.neighbours())
+
     @property
     def view(self) -> View:
-        if self._view is None or self._view[0] != self.catalogue.version:
-            view = View(self.catalogue, self.sums, self.model, self._known_rows, self._newcomers.neighbours())
-            self._view = self.catalogue.version, view
-        return self._view[1]
+        if self._view is None or self._view.catalogue_version != self.catalogue.version:
+            self._view = self._new_view()
+        return self._view
 
     @property
     def variants(self) -> list[Variant]:

@@ -2,6 +2,7 @@
 
 from array import array
 from collections import defaultdict
+from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
@@ -18,6 +19,7 @@ from slatepace.engine.preference.statistics import HALF_LIVES
 LEAST_SLATES_A_DAY = 20
 # Sums in another order differ in their last bits, which must not decide a tie.
 DECIMALS = 9
+RECORDS_PER_STEP, ROWS_PER_STEP = 100, 2000
 
 
 def item_sums_key(partition: int, item_id: str) -> str:
@@ -77,10 +79,12 @@ class Sums:
     """Everything is read as of `clock`, the time of the newest event, so equal parts give equal answers."""
 
     def __init__(self, catalogue: Catalogue) -> None:
-        self.clock = NEVER
+        self.clock, self.version = NEVER, 0
         self.pending: dict[str, bytes] = {}
         self._arrivals: dict[int, _Arrivals] = defaultdict(_Arrivals)
         self._newly_served: dict[int, Served] = {}
+        # Rows whose parts have changed since their totals were added up.
+        self._unadded: Ints = np.zeros(0, np.int64)
         self._catalogue = catalogue
         self._parts: dict[int, _Part] = defaultdict(_Part)
         # By partition and variant: rows of a day, its number of slates and its sums.
@@ -90,12 +94,7 @@ class Sums:
         self._daily_means: dict[tuple[str, int], Floats] = {}
         self._faded_cells: tuple[Ints, Floats] | None = None
 
-    @property
-    def has_news(self) -> bool:
-        return bool(self.pending or self._arrivals or self._newly_served)
-
-    def read_ahead(self, count: int) -> None:
-        """Does part of the next `refresh`, and changes nothing that readers see."""
+    def _read(self, count: int) -> None:
         for key in list(islice(self.pending, count)):
             (partition, _, item_id), value = key.partition("|"), self.pending.pop(key)
             if item_id:
@@ -103,21 +102,27 @@ class Sums:
             else:
                 self._newly_served[int(partition)] = decode(Served, value)
 
-    def refresh(self) -> bool:
-        """Takes in what is pending, and says whether any item's sums changed."""
-        self.read_ahead(len(self.pending))
-        self._daily_means.clear()
+    def refresh_in_steps(self) -> Iterator[None]:
+        """Takes in what is pending. Another refresh may begin between two steps, and finishes this one."""
+        for _ in range(0, len(self.pending), RECORDS_PER_STEP):
+            self._read(RECORDS_PER_STEP)
+            yield
         while self._newly_served:
+            self._daily_means.clear()
             number, served = self._newly_served.popitem()
             self._served[number] = {
                 variant: np.column_stack([list(days), list(days.values())])
                 for variant, days in served.days.items()
             }
-        arrived, self._arrivals = self._arrivals, defaultdict(_Arrivals)
-        if arrived:
-            self._faded_cells = None
-            self._add_up(np.unique(np.concatenate([self._take_in(*each) for each in arrived.items()])))
-        return bool(arrived)
+        while self._arrivals:
+            partition = next(iter(self._arrivals))
+            self._unadded = np.union1d(self._unadded, self._take_in(partition, self._arrivals.pop(partition)))
+            yield
+        while len(self._unadded):
+            rows, self._unadded = np.split(self._unadded, [ROWS_PER_STEP])
+            self._add_up(rows)
+            self._faded_cells, self.version = None, self.version + 1
+            yield
 
     def _take_in(self, partition: int, arrivals: _Arrivals) -> Ints:
         rows = self._catalogue.intern_each(arrivals.item_ids)

@@ -1,6 +1,6 @@
 """One partition's records, and the order in which their changes must be stored."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, Protocol, cast
 
 from slatepace.agents.recent import Recent
@@ -8,6 +8,7 @@ from slatepace.agents.records import (
     GUESTS_PREFIX,
     ITEM_PREFIX,
     LEDGER_KEY,
+    NEVER,
     Guests,
     ItemSums,
     Ledger,
@@ -19,8 +20,6 @@ from slatepace.agents.records import (
     user_key,
 )
 from slatepace.agents.sums import item_sums_key, served_key
-
-NOBODY = User()
 
 
 class Store(Protocol):
@@ -40,11 +39,21 @@ class Checkpoint(NamedTuple):
     stages: list[dict[str, bytes | None]]
 
 
+def _stamped(record: Record, offset: int) -> bytes:
+    record.offset = max(record.offset, offset)
+    return encode(record)
+
+
+def _is_anyone(user: User) -> bool:
+    return user.user_id is not None or user.forgotten_at > NEVER
+
+
 class Tables:
     """Holds the records in use since the last checkpoint, and up to `kept_bytes` of those before."""
 
     def __init__(self, number: int, store: Store, kept_bytes: int = 0) -> None:
-        self._number, self.store, self._recent = number, store, Recent(kept_bytes)
+        self._number, self.store = number, store
+        self._recent: Recent[Record] = Recent(kept_bytes)
         self._loaded_sizes: dict[str, int] = {}
         self.ledger = self._load(Ledger, LEDGER_KEY)
         self.has_served = False
@@ -53,6 +62,9 @@ class Tables:
         self._items: dict[str, ItemSums] = {}
         self._changed_users: set[str] = set()
         self._unpublished: set[str] = set()
+        # Of records that have not changed since `encode_ahead` reached them.
+        self._encoded_users: dict[str, bytes] = {}
+        self._encoded_items: dict[str, bytes] = {}
 
     def __len__(self) -> int:
         return len(self._users) + len(self._guests) + len(self._items)
@@ -72,6 +84,7 @@ class Tables:
     def put_user(self, user_id: str, user: User) -> None:
         self._users[user_id] = user
         self._changed_users.add(user_id)
+        self._encoded_users.pop(user_id, None)
 
     def guests(self, item_id: str) -> Guests:
         if item_id not in self._guests:
@@ -81,6 +94,7 @@ class Tables:
     def item(self, item_id: str) -> ItemSums:
         """For changing."""
         self._unpublished.add(item_id)
+        self._encoded_items.pop(item_id, None)
         if item_id not in self._items:
             self._items[item_id] = self._load(ItemSums, ITEM_PREFIX + item_id)
         return self._items[item_id]
@@ -95,27 +109,34 @@ class Tables:
         self._unpublished, self.has_served = set(), False
         return sums
 
-    def checkpoint(self, offset: int) -> Checkpoint:
-        def stamped(record: Record) -> bytes:
-            record.offset = max(record.offset, offset)
-            return encode(record)
+    def encode_ahead(self, offset: Callable[[], int]) -> Iterator[None]:
+        """Does most of the next checkpoint's work, a record at a time. Messages may be applied in between."""
+        users = self._users, list(self._changed_users), self._encoded_users
+        for records, names, encoded in (users, (self._items, list(self._items), self._encoded_items)):
+            for name in names:
+                encoded[name] = _stamped(records[name], offset())
+                yield
 
-        def saved(key: str, record: Record) -> bytes:
-            self._recent.put(key, record, len(stored := stamped(record)))
+    def checkpoint(self, offset: int) -> Checkpoint:
+        def saved(key: str, record: Record, encoded: bytes | None = None) -> bytes:
+            self._recent.put(key, record, len(stored := encoded or _stamped(record, offset)))
             return stored
 
-        items = {(key := ITEM_PREFIX + item): saved(key, sums) for item, sums in self._items.items()}
+        items = {
+            (key := ITEM_PREFIX + item): saved(key, sums, self._encoded_items.get(item))
+            for item, sums in self._items.items()
+        }
         people: dict[str, bytes | None] = {
             (key := GUESTS_PREFIX + item): saved(key, each) for item, each in self._guests.items()
         }
         for user_id, user in self._users.items():
             key = user_key(user_id)
             if user_id in self._changed_users:
-                people[key] = None if user == NOBODY else saved(key, user)
+                people[key] = saved(key, user, self._encoded_users.get(user_id)) if _is_anyone(user) else None
             elif size := self._loaded_sizes[key]:
                 self._recent.put(key, user, size)
-        ledger = {LEDGER_KEY: stamped(self.ledger)} if offset > self.ledger.offset else {}
+        ledger = {LEDGER_KEY: _stamped(self.ledger, offset)} if offset > self.ledger.offset else {}
         sums = self._sums(lambda item: items[ITEM_PREFIX + item])
         self._users, self._guests, self._items, self._changed_users = {}, {}, {}, set()
-        self._loaded_sizes = {}
+        self._loaded_sizes, self._encoded_users, self._encoded_items = {}, {}, {}
         return Checkpoint(sums, [{**items}, people, {**ledger}])

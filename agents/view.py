@@ -1,5 +1,6 @@
 """The catalogue, its statistics and the model's vocabulary as arrays, until any of them changes."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -32,6 +33,7 @@ class View:
             neighbours,
         )
         self.counts, self.clock, self._sums = sums.counts(), sums.clock, sums
+        self.catalogue_version, self._basis = catalogue.version, (catalogue.edits, sums.version)
         self.model_index = np.full(catalogue.rows, -1)
         self.model_index[known_rows] = np.arange(len(known_rows))
         self.neighbour_rows = neighbour_rows(neighbours, catalogue.rows)
@@ -42,6 +44,10 @@ class View:
         self.group_preferences: dict[tuple[str, str], Floats] = {}
         self._evidence: dict[str | None, Evidence] = {}
         self._priors: dict[Setting, tuple[Floats, Floats]] = {}
+
+    @property
+    def is_old(self) -> bool:
+        return self._basis != (self.catalogue.edits, self._sums.version)
 
     @cached_property
     def features(self) -> Features:
@@ -64,6 +70,16 @@ class View:
     @cached_property
     def item_terms(self) -> Floats:
         return item_terms(self.counts, self.catalogue.ages(self.clock), self.is_new)
+
+    def prepare_like(self, old: "View") -> Iterator[None]:
+        """Works out, a step at a time, what has been asked of an older view."""
+        yield
+        for setting in list(old._priors):
+            self.prior(setting)
+            yield
+        for group in list(old._evidence):
+            self.evidence(group)
+            yield
 
     def evidence(self, group: str | None) -> Evidence:
         if group not in self._evidence:

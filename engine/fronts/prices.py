@@ -22,10 +22,9 @@ def deviations(pools: Sequence[Pool]) -> Floats:
     for pool in pools:
         pairs = np.column_stack([np.arange(len(pool.items)), np.roll(np.arange(len(pool.items)), 1)])
         distances = measure(pool, pairs)[:, -2]
-        found.append(
-            np.append(pool.traits.T.copy().std(axis=1), distances.std() / 2)
-            * (len(pool.items) > len(pool.plan))
-        )
+        # numpy is ten times quicker along rows than down a few columns.
+        spreads = np.append(pool.traits.T.copy().std(axis=1), distances.std() / 2)
+        found.append(spreads * (len(pool.items) > len(pool.plan)))
     mean = np.mean(found, axis=0)
     return np.where(mean > 1e-6, mean, 0)
 

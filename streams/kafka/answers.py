@@ -13,21 +13,23 @@ from collections.abc import Sequence
 from aiokafka import AIOKafkaProducer
 
 from slatepace.agents.answer import Answer
+from slatepace.agents.pacing import Workings, pacing_of
 from slatepace.streams.kafka.outbox import Outbox, let_sends_out
+from slatepace.streams.kafka.rush import Rush
 from slatepace.streams.kafka.settings import BusSettings
 
 log = logging.getLogger(__name__)
 
 BETWEEN_STEPS, SEND_EVERY = 0.001, 0.1
 # In pacing events. A slate holds on to its pool until they are written.
-STEP, BEHIND_FROM, MOST_OWED = 40, 1000, 12_000
+STEP, BEHIND_FROM, NEARLY_MOST, MOST_OWED = 40, 1000, 11_000, 12_000
 
 
 class AnswerOutbox(Outbox):
-    def __init__(self, producer: AIOKafkaProducer, settings: BusSettings, pacing: Outbox) -> None:
+    def __init__(self, producer: AIOKafkaProducer, settings: BusSettings, pacing: Outbox, rush: Rush) -> None:
         super().__init__(producer, settings)
-        self._pacing = pacing
-        self._unwritten: deque[Answer] = deque()
+        self._pacing, self._rush = pacing, rush
+        self._unwritten: deque[Workings] = deque()
         self._owed = 0
         self._unsent: list[tuple[str, list[bytes]]] = []
         self._sending = asyncio.Lock()
@@ -40,19 +42,19 @@ class AnswerOutbox(Outbox):
         slates = ((slate.user_id, [slate.model_dump_json().encode()]) for slate, _ in answers)
         await self.send_by_key("recommendations", slates)
         await let_sends_out()
-        for answer in answers:
-            if answer.workings:
-                self._unwritten.append(answer)
-                self._owed += len(answer.recommendation.items)
+        for _, workings in answers:
+            if workings:
+                self._unwritten.append(workings)
+                self._owed += len(workings.item_ids)
         self._write(self._owed - MOST_OWED)
 
     def _write(self, events: int) -> None:
         left = max(self._owed - events, 0)
         while self._owed > left:
-            answer = self._unwritten.popleft()
-            self._owed -= len(answer.recommendation.items)
+            workings = self._unwritten.popleft()
+            self._owed -= len(workings.item_ids)
             try:
-                self._unsent.append((answer.recommendation.request_id, answer.pacing_json))
+                self._unsent.append((workings.request_id, pacing_of(workings)))
             except Exception:
                 # The slate has gone out, and its request would stop every worker that took it up again.
                 log.exception("a slate's pacing events could not be written")
@@ -68,6 +70,9 @@ class AnswerOutbox(Outbox):
         while (left := send_at - time.monotonic()) > 0:
             self._write(STEP)
             await asyncio.sleep(BETWEEN_STEPS if self._unwritten else left)
+            # Past the limit they are written in the rounds, and the waits for the broker would go unused.
+            if self._owed < NEARLY_MOST:
+                await self._rush.give_way()
         await self._send_pacing()
 
     async def settle(self) -> None:

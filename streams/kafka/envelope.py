@@ -1,6 +1,6 @@
 """A record of the inbox: a run of messages from one source partition, still as their sender wrote them."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import msgspec
 
@@ -10,13 +10,13 @@ MAX_ENTRIES = 4096
 Kind = Literal["events", "requests", "forget", "expire", "barrier"]
 
 
-class Entry(NamedTuple):
+class Entry(msgspec.Struct, array_like=True, frozen=True, gc=False):
     offset: int
     time: float
     payload: bytes
 
 
-class Envelope(msgspec.Struct, array_like=True, frozen=True):
+class Envelope(msgspec.Struct, array_like=True, frozen=True, gc=False):
     """A `barrier` is empty: it has the worker catch up with the shared topics and save its state."""
 
     format: Literal[1]

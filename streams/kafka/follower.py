@@ -11,19 +11,17 @@ from slatepace.schemas.inputs import Item
 from slatepace.schemas.outputs import Front
 from slatepace.schemas.policy import Policy
 from slatepace.streams.kafka.metrics import FRONT_AGE, QUOTA_MATCHES
+from slatepace.streams.kafka.rush import Rush
 from slatepace.streams.kafka.settings import BusSettings
 from slatepace.streams.kafka.topics import Layout
 
 log = logging.getLogger(__name__)
 
 SHARED_TOPICS = ("checked-items", "checked-policy", "fronts", "sums")
-# Requests wait during a refresh of the statistics, and the queue takes several times as long to clear.
-# This share of the time keeps both out of the 99th percentile.
-REFRESH_SHARE = 0.001
+# The statistics are being refreshed for at most this share of the time.
+REFRESH_SHARE = 0.05
 SOONEST_REFRESH, LATEST_REFRESH = 10.0, 60.0
 MOST_PENDING_SUMS = 50_000
-# Most of a refresh is reading records, which is done beforehand, between requests.
-SUMS_AT_A_TIME, BETWEEN_SUMS = 100, 0.002
 
 
 class Follower:
@@ -75,16 +73,15 @@ class Follower:
             self._report()
             self._caught_up_at = began
 
-    async def keep_fresh(self) -> None:
+    async def keep_fresh(self, rush: Rush) -> None:
         while True:
-            for _ in range(len(self._snapshot.sums.pending) // SUMS_AT_A_TIME + 1):
-                self._snapshot.sums.read_ahead(SUMS_AT_A_TIME)
-                await asyncio.sleep(BETWEEN_SUMS)
             began = time.monotonic()
-            self._snapshot.refresh()
+            async for _ in rush.in_slices(self._snapshot.refresh_in_steps()):
+                pass
             self._report()
-            spacing = (time.monotonic() - began) / REFRESH_SHARE
-            await asyncio.sleep(min(max(spacing, SOONEST_REFRESH), LATEST_REFRESH))
+            await asyncio.sleep(
+                min(max((time.monotonic() - began) / REFRESH_SHARE, SOONEST_REFRESH), LATEST_REFRESH)
+            )
 
     def _report(self) -> None:
         if self._rules_or_items_changed:

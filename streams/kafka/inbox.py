@@ -1,6 +1,7 @@
 """The inbox agent: the shards that this worker owns, and their periodic work."""
 
 import asyncio
+import gc
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -8,6 +9,7 @@ from contextlib import AsyncExitStack, suppress
 from functools import partial
 from heapq import merge
 
+from slatepace.agents.batch import LARGEST_BATCH
 from slatepace.agents.front import FrontJob
 from slatepace.agents.router import builder_of
 from slatepace.schemas.inputs import Expire
@@ -20,17 +22,21 @@ from slatepace.streams.kafka.membership import EvictedError, Membership
 from slatepace.streams.kafka.metrics import FRONTS_BUILT
 from slatepace.streams.kafka.outbox import Outbox
 from slatepace.streams.kafka.routing import packs
+from slatepace.streams.kafka.rush import Rush
 from slatepace.streams.kafka.settings import WorkerSettings
 from slatepace.streams.kafka.shard import Shard
 from slatepace.streams.kafka.transport import Batch
 
 log = logging.getLogger(__name__)
 
-BETWEEN_STEPS = 0.002
-
 
 async def _finish(ends: Mapping[Shard, int], when_decoded: Callable[[], None] | None = None) -> None:
-    await handle({shard: shard.waiting for shard in ends}, when_decoded)
+    # A batch makes thousands of objects that are gone by its end, which the collector would walk in vain.
+    gc.disable()
+    try:
+        await handle({shard: shard.waiting for shard in ends}, when_decoded)
+    finally:
+        gc.enable()
     for shard, end in ends.items():
         await shard.finish(end)
 
@@ -40,6 +46,7 @@ class Inbox:
         self,
         open_shard: Callable[[int, int], Shard],
         fetch_ahead: Callable[[], None],
+        rush: Rush,
         follower: Follower,
         membership: Membership,
         settings: WorkerSettings,
@@ -48,6 +55,7 @@ class Inbox:
         self.shards: dict[int, Shard] = {}
         self._open_shard = open_shard
         self._fetch_ahead = fetch_ahead
+        self._rush = rush
         self._follower = follower
         self._membership = membership
         self._settings = settings
@@ -55,7 +63,7 @@ class Inbox:
         self._turn = 0
 
     async def take(self, batches: Sequence[Batch]) -> None:
-        """Requests of every partition are decoded together, unless one alone has a batch's worth."""
+        """Requests of every partition are decoded together, and answered a batch at a time."""
         async with AsyncExitStack() as locks:
             runs = []
             for batch in batches:
@@ -65,19 +73,27 @@ class Inbox:
                 await locks.enter_async_context(shard.lock)
                 runs.append((shard, batch, await shard.open(batch.records)))
             opened = ([(shard, batch, *each) for each in own] for shard, batch, own in runs)
+            ends, requests = {}, 0
             # The longest waiting first, as far as each partition's own order allows.
             for shard, batch, record, contents in merge(*opened, key=lambda each: each[-1].waiting_since):
                 if not self._membership.serving:
                     return
                 shard.take(record, contents)
+                ends[shard] = record.offset + 1
+                requests += len(contents.entries) if contents.kind == "requests" else 0
                 if contents.kind == "barrier":
                     await self._follower.catch_up(batch.fetched_at)
-                    await _finish({shard: record.offset + 1})
+                    await _finish({shard: ends[shard]})
                     await shard.begin_save()
-                elif shard.is_full:
-                    await _finish({shard: record.offset + 1})
+                elif shard.is_full or requests >= LARGEST_BATCH:
+                    if requests:
+                        self._rush.note_answers(batch.fetched_at)
+                    await _finish(ends)
+                    ends, requests = {}, 0
                     await asyncio.sleep(0)
             await _finish({shard: batch.end for shard, batch, _ in runs}, self._fetch_ahead)
+            if requests:
+                self._rush.note_answers(batch.fetched_at)
 
     async def _save(self, shard: Shard, force: bool = False) -> None:
         async with shard.lock:
@@ -89,16 +105,21 @@ class Inbox:
         return self._membership.serving and self.shards.get(shard.number) is shard
 
     async def save_next(self) -> None:
-        """Shards take turns, so that their records are not all encoded in one long pause."""
-        if shards := list(self.shards.values()):
+        """Shards take turns, and encode their records beforehand, so that no save is a long pause."""
+        shards, began = list(self.shards.values()), time.monotonic()
+        if shards:
             self._turn += 1
             shard = shards[self._turn % len(shards)]
             # A save needs every pacing event written, which would slow a rush of requests further.
             latest = shard.saved_at + 2 * self._settings.checkpoint_every
+            await self._rush.give_way(latest - time.monotonic())
             while shard.outbox.is_behind and time.monotonic() < latest:
                 await asyncio.sleep(0.05)
+            async for _ in self._rush.in_slices(shard.partition.prepare_checkpoint()):
+                if time.monotonic() > latest:
+                    break
             await self._save(shard)
-        await asyncio.sleep(self._settings.checkpoint_every / max(1, len(shards)))
+        await asyncio.sleep(began + self._settings.checkpoint_every / max(1, len(shards)) - time.monotonic())
 
     async def release(self) -> None:
         """Saves and drops every shard. One that cannot be saved is redone by its next owner."""
@@ -122,9 +143,8 @@ class Inbox:
         jobs: list[FrontJob] = []
         try:
             steps = shard.partition.front_jobs(time.time(), partial(self._builds, shard.number))
-            for job in steps if self._owns(shard) else ():
+            async for job in self._rush.in_slices(steps if self._owns(shard) else ()):
                 jobs += [job] if job else []
-                await asyncio.sleep(BETWEEN_STEPS)
                 if not self._owns(shard):
                     return []
         except Exception:

@@ -54,7 +54,7 @@ class Saver:
                 offset = await self._publish_stage(stage)
             if offset is not None:
                 changes, self._store.in_flight = self._store.in_flight, {}
-                self._store.write({key.encode(): value for key, value in changes.items()}, offset)
+                self._store.write(changes, offset)
             await self._membership.commit({self._inbox: end})
             self._committed = end
 

@@ -12,8 +12,8 @@ from slatepace.schemas.errors import InputError, describe
 from slatepace.schemas.fields import DAY, as_seconds
 
 ADDRESS = r"[\w.:\[\]-]+:\d{1,5}"
-# Of recent records that a worker keeps decoded, over all partitions.
-KEPT_RECORD_BYTES = 24_000_000
+# Of recent records over all partitions. Those kept decoded take about eight times their stored size.
+KEPT_RECORD_BYTES, KEPT_ENCODED_BYTES = 24_000_000, 64_000_000
 
 
 def _as_seconds(given: Any) -> Any:

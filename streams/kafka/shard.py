@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import msgspec
 from aiokafka import ConsumerRecord
@@ -22,11 +21,11 @@ from slatepace.streams.kafka.table import Slice
 HANDLE_AT_MESSAGES = 64
 HANDLE_AT_BYTES = 64_000
 SAVE_AT_MESSAGES = 12_000
-SAVE_AT_BYTES = 8_000_000
+SAVE_AT_BYTES = 16_000_000
 NO_RECORD = "nothing"
 
 
-class Letter(NamedTuple):
+class Letter(msgspec.Struct, gc=False):
     place: int
     entry: Entry
     envelope: Envelope
@@ -74,7 +73,7 @@ class Shard:
         first = record.offset * MAX_ENTRIES
         entries = opened.entries
         if opened.kind in ("forget", "expire"):
-            entries = [entry._replace(time=record.timestamp / 1000) for entry in entries]
+            entries = [Entry(entry.offset, record.timestamp / 1000, entry.payload) for entry in entries]
         self.waiting += [Letter(first + index, entry, opened) for index, entry in enumerate(entries)]
         self._waiting_bytes += len(record.value)
 
@@ -107,7 +106,8 @@ class Shard:
         await self.saver.done()
 
     def _delivery(self, letter: Letter, now: float) -> Delivery:
-        place, (offset, appended_at, payload), opened = letter
+        place, entry, opened = letter.place, letter.entry, letter.envelope
+        offset, appended_at, payload = entry.offset, entry.time, entry.payload
         if opened.kind == "forget":
             order = Forget.model_validate_json(payload)
             return Delivery(Forget(user_id=order.user_id, timestamp=order.timestamp or appended_at), place)
@@ -136,5 +136,5 @@ class Shard:
         self.partition.handle([self._delivery(letter, now) for letter in self.unsaved])
 
     async def refuse(self, letter: Letter, reason: str) -> None:
-        _, entry, opened = letter
+        entry, opened = letter.entry, letter.envelope
         await self.outbox.refuse(entry.payload, reason, opened.kind, opened.partition, entry.offset)

@@ -11,7 +11,11 @@ import faust
 import rocksdict
 from faust.stores import rocksdb
 
+from slatepace.agents.recent import Recent
+
 MB = 2**20
+# What Python adds to each record that is kept.
+ENTRY_BYTES = 300
 # Touched at each compaction. Its age says how far behind the changelog an unused copy may be.
 MARKER = "compacted"
 
@@ -21,13 +25,14 @@ class SharedOptions(rocksdb.RocksDBOptions):
 
     def __init__(self) -> None:
         super().__init__(max_open_files=256, write_buffer_size=16 * MB, max_write_buffer_number=2)
-        self._cache = rocksdict.Cache(64 * MB)
+        self._cache = rocksdict.Cache(32 * MB)
         self._budget = rocksdict.WriteBufferManager(64 * MB, False)
 
     def as_options(self) -> rocksdict.Options:
         blocks = rocksdict.BlockBasedOptions()
         blocks.set_block_cache(self._cache)
-        blocks.set_bloom_filter(10, False)
+        # Most reads are of records that do not exist yet, and each false match goes to the disk.
+        blocks.set_bloom_filter(24, False)
         blocks.set_cache_index_and_filter_blocks(True)
         options = super().as_options()
         options.set_block_based_table_factory(blocks)
@@ -49,13 +54,13 @@ class Store(rocksdb.Store):
             marker.touch()
         return db
 
-    def slice(self, partition: int) -> "Slice":
-        return Slice(self._db_for_partition(partition), self.partition_path(partition))
+    def slice(self, partition: int, kept_bytes: int = 0) -> "Slice":
+        return Slice(self._db_for_partition(partition), self.partition_path(partition), kept_bytes)
 
     def apply_changelog_batch(self, batch: Iterable[Any], to_key: Any, to_value: Any) -> None:
         for event in batch:
             (fetched,) = event.message.batches
-            changes = {record.key: record.value for record in fetched.records}
+            changes = {record.key.decode(): record.value for record in fetched.records}
             self.slice(fetched.partition).write(changes, fetched.end - 1)
 
     def remove_unused(self, older_than: float) -> None:
@@ -72,10 +77,14 @@ class Table(faust.Table):
 
 
 class Slice:
-    """One partition of the table, as the agents read it."""
+    """One partition of the table, as the agents read it.
 
-    def __init__(self, db: rocksdict.Rdict, folder: Path) -> None:
+    It keeps what it wrote last, which RocksDB would read back from a file: a busy disk stalls every request.
+    """
+
+    def __init__(self, db: rocksdict.Rdict, folder: Path, kept_bytes: int) -> None:
         self._db = db
+        self._written: Recent[bytes] = Recent(kept_bytes)
         self._marker = folder / MARKER
         # Records on their way to the changelog, which reads must see and the disk must not yet.
         self.in_flight: dict[str, bytes | None] = {}
@@ -83,6 +92,10 @@ class Slice:
     def get(self, key: str) -> bytes | None:
         if key in self.in_flight:
             return self.in_flight[key]
+        stored, size = self._written.take(key)
+        if stored is not None:
+            self._written.put(key, stored, size)
+            return stored
         try:
             return self._db.get(key.encode())
         except Exception as error:
@@ -93,14 +106,16 @@ class Slice:
         pairs: Iterable[tuple[Any, bytes]] = self._db.items()
         return ((key.decode(), value) for key, value in pairs if key != Store.offset_key)
 
-    def write(self, changes: Mapping[bytes, bytes | None], changelog_offset: int) -> None:
+    def write(self, changes: Mapping[str, bytes | None], changelog_offset: int) -> None:
         """Stores what the changelog holds up to this offset, all of it or none."""
         batch = rocksdict.WriteBatch(raw_mode=True)
         for key, value in changes.items():
             if value is None:
-                batch.delete(key)
+                batch.delete(key.encode())
+                self._written.take(key)
             else:
-                batch.put(key, value)
+                batch.put(key.encode(), value)
+                self._written.put(key, value, len(value) + ENTRY_BYTES)
         batch.put(Store.offset_key, str(changelog_offset).encode())
         self._db.write(batch)
 

@@ -31,8 +31,9 @@ from slatepace.streams.kafka.monitoring import listen, log_as_json
 from slatepace.streams.kafka.outbox import Outbox, open_producer
 from slatepace.streams.kafka.rehearsal import rehearse
 from slatepace.streams.kafka.routing import Router
+from slatepace.streams.kafka.rush import Rush
 from slatepace.streams.kafka.saving import Saver
-from slatepace.streams.kafka.settings import KEPT_RECORD_BYTES, WorkerSettings
+from slatepace.streams.kafka.settings import KEPT_ENCODED_BYTES, KEPT_RECORD_BYTES, WorkerSettings
 from slatepace.streams.kafka.shard import Shard
 from slatepace.streams.kafka.topics import STEP_SHARE, Layout, administering, check_topics, create_topics
 from slatepace.streams.kafka.transport import Batch, Consumer
@@ -68,17 +69,18 @@ class Worker:
         health.consumer = self._app.consumer
         # A producer has one send in flight to a broker, and no hop of a request should wait behind another.
         self._producers = {use: open_producer(settings) for use in ("routing", "answers", "state")}
-        self._answers = AnswerOutbox(self._producers["answers"], settings, pacing=self._outbox("state"))
+        self._rush = Rush()
+        self._answers = AnswerOutbox(self._producers["answers"], settings, self._outbox("state"), self._rush)
         self._membership = Membership(self._app.consumer, settings.session_timeout)
         self._follower = Follower(snapshot, settings, layout)
         self._builder = Builder()
-        partitions = layout.partitions["inbox"]
-        self._kept_bytes = KEPT_RECORD_BYTES // partitions
+        self._partitions = partitions = layout.partitions["inbox"]
         routing = self._outbox("routing"), self._app.consumer.shortcut
         self._router = Router(snapshot, *routing, self._membership, settings, partitions)
         self._inbox = Inbox(
             self._open_shard,
             self._app.consumer.fetch_ahead,
+            self._rush,
             self._follower,
             self._membership,
             settings,
@@ -92,10 +94,11 @@ class Worker:
         return Outbox(self._producers[use], self._settings)
 
     def _open_shard(self, number: int, start: int) -> Shard:
-        store = self._app.store.slice(number)
+        store = self._app.store.slice(number, KEPT_ENCODED_BYTES // self._partitions)
         inbox = TopicPartition(self._settings.topic("inbox"), number)
         saver = Saver(inbox, start, store, self._outbox("state"), self._membership)
-        open_partition = partial(Partition, number, self._snapshot, store, kept_bytes=self._kept_bytes)
+        kept_bytes = KEPT_RECORD_BYTES // self._partitions
+        open_partition = partial(Partition, number, self._snapshot, store, kept_bytes=kept_bytes)
         return Shard(number, start, open_partition, store, self._answers, saver, self._settings)
 
     def _agent(
@@ -173,7 +176,7 @@ class Worker:
         gc.set_threshold(1000, 5, 1000)
         # Faust fetches in a thread, which would wait 5 ms behind a save at each step of a fetch.
         sys.setswitchinterval(0.0005)
-        self._spawn(self._follower.keep_fresh)
+        self._spawn(partial(self._follower.keep_fresh, self._rush))
         step = self._settings.erase_within * STEP_SHARE
         self._app.store.remove_unused(older_than=step)
         self._spawn(partial(self._tidy, step), every=min(60, step / 4))

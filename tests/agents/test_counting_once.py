@@ -1,6 +1,7 @@
 """Crashes between any two writes, and duplicates of every kind, leave the state of a clean run."""
 
 import json
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -50,8 +51,9 @@ def traffic(rng):
     return messages
 
 
+@pytest.mark.parametrize("records_ahead", [0, 4])
 @pytest.mark.parametrize("seed", range(12))
-def test_a_crash_at_any_write_counts_each_event_once(seed):
+def test_a_crash_at_any_write_counts_each_event_once(seed, records_ahead):
     rng = np.random.default_rng(seed)
     messages, inbox = traffic(rng), []
     for offset, message in enumerate(messages):
@@ -62,7 +64,10 @@ def test_a_crash_at_any_write_counts_each_event_once(seed):
     store, committed, crashes = {}, 0, 0
     while committed < len(deliveries):
         partition, end = Partition(0, Snapshot(), store), committed + rng.integers(1, 120)
-        answers = partition.handle(deliveries[committed:end])
+        answers, ahead = [], partition.prepare_checkpoint()
+        for start in range(committed, end, 10):
+            answers += partition.handle(deliveries[start : min(start + 10, end)])
+            list(islice(ahead, records_ahead))
         assert len(answers) == sum(isinstance(each.message, Request) for each in deliveries[committed:end])
         writes = writes_of(partition.checkpoint(), rng)
         if rng.random() < 0.7:
@@ -105,6 +110,14 @@ def test_only_idle_users_expire():
     run([event("like", "i1", 1, "bo"), *expiries], store, start=100)
     assert sorted(read_state([store])["users"]) == ["bo", "cy"]
     assert sum(key.startswith("u:") for key in store) == 2
+
+
+def test_a_user_who_expires_after_being_encoded_ahead_is_deleted():
+    partition = Partition(0, Snapshot(), {})
+    for offset, message in enumerate([event("like", "i0", 100), Expire(user_id="ann", timestamp=NOW)]):
+        partition.handle([Delivery(message, offset)])
+        list(partition.prepare_checkpoint())
+    assert list(partition.checkpoint().stages[1].values()) == [None]
 
 
 def test_a_record_of_another_format_is_refused():

@@ -1,11 +1,13 @@
 """What is kept, done ahead or done together gives the answer of the plain way."""
 
 import json
+from itertools import chain, islice
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from slatepace.agents import sums, view
 from slatepace.agents.catalogue import Catalogue
 from slatepace.agents.offer import Offer
 from slatepace.agents.partition import Delivery, Partition
@@ -67,29 +69,49 @@ def test_the_oldest_kept_records_make_room():
     assert recent.take("large") == (None, 0)
 
 
-def test_sums_read_ahead_stay_unseen_and_the_latest_counts():
-    checkpoints = checkpoints_of(list(messages_of(np.random.default_rng(1), 600)), 0)
-    plain, ahead = Snapshot(), Snapshot()
-    for checkpoint in checkpoints:
-        plain.put_sums(checkpoint.sums)
-        ahead.put_sums(checkpoint.sums)
-        ahead.sums.read_ahead(5)
-    assert not ahead.catalogue.ids
-    assert not len(ahead.sums.tally(None).items)
+def statistics_of(snapshot):
+    view, rows = snapshot.view, snapshot.catalogue.indices(sorted(snapshot.catalogue.ids))
+    by_item = view.counts[rows], view.features.traits[rows], view.prior("catalogue")[0][rows]
+    return np.concatenate([*map(np.ravel, by_item), view.evidence("g1").lifts, view.evidence(None).lifts])
 
-    def by_id(snapshot):
-        snapshot.refresh()
-        rows, (items, sums) = (
-            snapshot.catalogue.indices(sorted(plain.catalogue.ids)),
-            snapshot.sums.tally("g1"),
-        )
-        evidence = np.zeros((snapshot.catalogue.rows, 3))
-        evidence[items] = sums
-        return np.hstack([snapshot.sums.counts(), evidence])[rows]
 
-    expected = by_id(plain)
-    assert expected[:, -3:].any()
-    assert_allclose(by_id(ahead), expected)
+@pytest.mark.parametrize("is_cut_in_on", [False, True])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_refresh_in_steps_ends_as_a_whole_one_whatever_comes_between(seed, is_cut_in_on, monkeypatch):
+    monkeypatch.setattr(sums, "RECORDS_PER_STEP", 5)
+    monkeypatch.setattr(sums, "ROWS_PER_STEP", 5)
+    rng, plain, stepped = np.random.default_rng(seed), Snapshot(), Snapshot()
+    steps = iter(())
+    for checkpoint in checkpoints_of(list(messages_of(rng, 600)), 0):
+        edited = Item(item_id=f"i{rng.integers(3)}", value=float(rng.integers(1, 99)))
+        for snapshot in (plain, stepped):
+            snapshot.put_sums(checkpoint.sums)
+            snapshot.put_item(edited)
+        if len(list(islice(steps, count := rng.integers(1, 9)))) < count:
+            steps = stepped.refresh_in_steps()
+        assert np.isfinite(statistics_of(stepped)).all()
+        if is_cut_in_on and rng.random() < 0.3:
+            plain.refresh()
+            stepped.refresh()
+            list(steps)
+            assert_allclose(statistics_of(stepped), statistics_of(plain), atol=1e-8)
+    list(chain(steps, stepped.refresh_in_steps()))
+    plain.refresh()
+    assert plain.view.evidence("g1").amount
+    assert_allclose(statistics_of(stepped), statistics_of(plain), atol=1e-8)
+
+
+def test_after_a_refresh_in_steps_a_request_works_nothing_out_for_the_catalogue(monkeypatch):
+    shop = Shop()
+    before = shop.slate()
+    shop.send(*(event("click", "i39", 1, None) for _ in range(500)))
+    for partition in shop.pipeline.partitions:
+        shop.snapshot.put_sums(partition.tables.take_sums())
+    old = shop.snapshot.view
+    assert all(shop.snapshot.view is old for _ in shop.snapshot.refresh_in_steps())
+    for name in ("traits_of", "item_terms", "evidence_of"):
+        monkeypatch.delattr(view, name)
+    assert shop.slate() == [39, *before[:9]]
 
 
 def test_a_batch_across_partitions_gives_each_user_their_own_slate():

@@ -9,9 +9,9 @@ SIGUSR1 starts a rebalance.
 import os
 import signal
 
-from slatepace.agents import answer
 from slatepace.agents.partition import Partition
 from slatepace.cli.main import app
+from slatepace.streams.kafka import answers
 from slatepace.streams.kafka.app import App
 from slatepace.streams.kafka.saving import Saver
 from slatepace.streams.kafka.table import Slice
@@ -57,10 +57,10 @@ def poisoned_accept(self, deliveries, batch):
     return answers
 
 
-def poisoned_pacing(slate, workings):
-    if slate.request_id == os.environ.get("NO_PACING_FOR"):
+def poisoned_pacing(workings):
+    if workings.request_id == os.environ.get("NO_PACING_FOR"):
         raise ZeroDivisionError("a fault that only this slate meets")
-    return pacing_of(slate, workings)
+    return pacing_of(workings)
 
 
 def start_rebalancing_on_signal(self):
@@ -70,7 +70,7 @@ def start_rebalancing_on_signal(self):
     end_rebalance(self)
 
 
-pacing_of, answer.pacing_of = answer.pacing_of, poisoned_pacing
+pacing_of, answers.pacing_of = answers.pacing_of, poisoned_pacing
 end_rebalance, App.on_rebalance_end = App.on_rebalance_end, start_rebalancing_on_signal
 Partition.checkpoint, Partition.accept = counted_checkpoint, poisoned_accept
 Saver._publish_sums, Saver._publish_stage = counted(Saver._publish_sums), counted(Saver._publish_stage)

@@ -32,25 +32,38 @@ def least_breaching_plan(pool: Pool) -> Ints:
     return pool.plan if chosen is None else np.array([groups[signatures[group]].pop(0) for group in chosen])
 
 
+def _one_sided_sum(pool: Pool) -> tuple[list[int], Floats]:
+    """The first rule, if any, on a sum that only one bound can break, and each item's push toward it."""
+    for rule, limit in enumerate(pool.limits):
+        if not pool.is_count[rule] and not limit[SPAN]:
+            for sign, other_bound in ((1, limit[LOW]), (-1, limit[HIGH])):
+                costs = sign * pool.amounts[:, rule]
+                if np.sort(costs)[: int(limit[END] - limit[FIRST])].sum() >= sign * other_bound:
+                    return [rule], costs
+    return [], np.zeros(len(pool.items))
+
+
 def _interchangeable(pool: Pool) -> dict[Signature, list[int]]:
-    """Keeps enough items to decide: among many that share no key, one fits beside any other k − 1."""
+    """Keeps enough items to decide: among many that share no key, one fits beside any other k − 1.
+
+    Such items stand in for any that is alike, or that differs only in being worse for a one-sided sum.
+    """
     k, key_rule = len(pool.plan), pool.key_rule.tolist()
     enough = (k - 1) * max(len(key_rule), 1) + 1
     groups: dict[Signature, list[int]] = defaultdict(list)
     disjoint: dict[tuple[float, ...], int] = defaultdict(int)
     seen: dict[tuple[float, ...], set[tuple[int, int]]] = defaultdict(set)
-    order = np.argsort(-pool.bias, kind="stable")
-    for item, row, key_row in zip(
-        order, pool.amounts[order].tolist(), pool.keys[order].tolist(), strict=True
-    ):
-        amounts = tuple(row)
-        if disjoint[amounts] < enough:
-            keys = tuple((key, rule) for key, rule in zip(key_row, key_rule, strict=True) if key >= 0)
-            if len(groups[amounts, keys]) < k:
-                groups[amounts, keys].append(item)
-            if seen[amounts].isdisjoint(keys):
-                seen[amounts].update(keys)
-                disjoint[amounts] += 1
+    ranked, costs = _one_sided_sum(pool)
+    compared, order = np.delete(pool.amounts, ranked, axis=1), np.lexsort((-pool.bias, costs))
+    for item, likeness in zip(order.tolist(), map(tuple, compared[order].tolist()), strict=True):
+        if disjoint[likeness] < enough:
+            keyed = zip(pool.keys[item].tolist(), key_rule, strict=True)
+            keys = tuple((key, rule) for key, rule in keyed if key >= 0)
+            if len(group := groups[tuple(pool.amounts[item].tolist()), keys]) < k:
+                group.append(item)
+            if seen[likeness].isdisjoint(keys):
+                seen[likeness].update(keys)
+                disjoint[likeness] += 1
     return groups
 
 

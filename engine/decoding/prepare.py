@@ -10,7 +10,7 @@ from slatepace.engine.decoding.kinds import Kinds
 from slatepace.engine.decoding.pool import BARRED, Features, Pool
 from slatepace.engine.decoding.ranking import best_first
 from slatepace.engine.decoding.rules import HIGH, LOW, Columns
-from slatepace.engine.decoding.search import find_plan
+from slatepace.engine.decoding.search import find_plan, improve_plan
 from slatepace.engine.decoding.shortlist import shortlist
 
 LARGEST_SCORE = 1e150
@@ -70,15 +70,23 @@ def prepare(
         return pool
 
     # The shortlist is enough to decide counts, but caps and sums may need any candidate.
-    wide = pool if columns.is_count.all() else pool_of(np.flatnonzero(states != BARRED))
-    plan = wide.plan if wide is not pool and find_plan(wide) else _exact_plan(wide)
-    if wide is not pool:
-        pool = pool_of(np.union1d(pool.items, wide.items[plan]))
-        plan = (wide.items[plan, None] == pool.items).argmax(axis=1)
+    if columns.is_count.all():
+        return _planned(pool, _exact_plan(pool))
+    wide = pool_of(np.flatnonzero(states != BARRED))
+    if not find_plan(wide):
+        # The solver pays no heed to relevance, and the better items that keep its totals may be anywhere.
+        improve_plan(_planned(wide, _exact_plan(wide)))
+    planned = wide.items[wide.plan]
+    pool = pool_of(np.union1d(pool.items, planned))
+    return _planned(pool, (planned[:, None] == pool.items).argmax(axis=1))
+
+
+def _planned(pool: Pool, plan: Ints) -> Pool:
+    """Sets the plan, and limits that give way as far as it needs."""
     pool.plan[:] = plan
     totals = draft_of(pool, pool.plan).totals
-    pool.limits[:, LOW] = np.minimum(limits[:, LOW], totals)
-    pool.limits[:, HIGH] = np.maximum(limits[:, HIGH], totals)
+    pool.limits[:, LOW] = np.minimum(pool.asked[:, LOW], totals)
+    pool.limits[:, HIGH] = np.maximum(pool.asked[:, HIGH], totals)
     return pool
 
 

@@ -193,15 +193,34 @@ def _ask_no_more_than_there_is(pool: Pool) -> None:
 
 
 @compiled
-def find_plan(pool: Pool) -> bool:
-    """Fills in `pool.plan`, and says whether it keeps the limits."""
-    _ask_no_more_than_there_is(pool)
+def _plain_gains(pool: Pool) -> Floats:
     gains = np.empty(len(pool.items))
     for item in range(len(gains)):
         gains[item] = pool.relevance[item] + pool.bias[item]
+    return gains
+
+
+@compiled_in_place
+def _keep_as_plan(pool: Pool, draft: Draft) -> None:
+    for position, item in enumerate(draft.slate):
+        pool.plan[position] = item
+
+
+@compiled
+def find_plan(pool: Pool) -> bool:
+    """Fills in `pool.plan`, and says whether it keeps the limits."""
+    _ask_no_more_than_there_is(pool)
+    gains = _plain_gains(pool)
     fill_with_best(gains, pool.plan)
     draft = draft_of(pool, pool.plan)
     is_kept = repair(pool, draft, gains)
-    for position, item in enumerate(draft.slate):
-        pool.plan[position] = item
+    _keep_as_plan(pool, draft)
     return is_kept
+
+
+@compiled
+def improve_plan(pool: Pool) -> None:
+    """For a plan that keeps the limits."""
+    draft = draft_of(pool, pool.plan)
+    optimise(pool, draft, _plain_gains(pool))
+    _keep_as_plan(pool, draft)

@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from slatepace.engine.decoding import Bound, Cap, decode_slate
+from slatepace.engine.decoding import Bound, Cap, decode_slate, exact
 
 
 def breach(rule, slate):
@@ -85,6 +85,41 @@ def test_pins_runs_sums_and_caps_hold_together():
         slate = decode_slate(rng.random(size), k, rules)
         feasible += check(rules, slate, itertools.permutations(range(size), k), k)
     assert 200 < feasible < 550
+
+
+def test_a_sum_that_is_hard_to_meet_is_settled_on_the_items_best_for_it():
+    feasible = 0
+    for seed in range(200):
+        rng, size, k = np.random.default_rng(seed), 24, 2
+        amounts, (low, high) = rng.normal(size=size).round(1), np.sort(rng.normal(0, 4, 2).round(1))
+        sides = [{"at_least": low}, {"at_most": high}, {"at_least": low, "at_most": low + 0.1}]
+        rules = [Bound(amounts, **sides[seed % 3]), rich_rule(rng, size, k), rich_rule(rng, size, k)]
+        rules = [rules[index] for index in rng.permutation(3)]
+        slate = decode_slate(rng.random(size), k, rules)
+        feasible += check(rules, slate, itertools.permutations(range(size), k), k)
+    assert 30 < feasible < 170
+
+
+@pytest.mark.parametrize("bounds", [{"at_most": 400}, {"at_least": 100, "at_most": 400}, {"at_least": 2500}])
+def test_a_sum_out_of_reach_gives_the_solver_few_of_the_candidates(bounds, monkeypatch):
+    unknowns, solve = [], exact.milp
+    monkeypatch.setattr(
+        exact, "milp", lambda costs, **rest: unknowns.append(len(costs)) or solve(costs, **rest)
+    )
+    rng = np.random.default_rng(0)
+    values, is_indie = rng.uniform(30, 100, 10_000), rng.random(10_000) < 0.5
+    rules = [Bound(is_indie, at_least=2), Cap(rng.integers(1000, size=10_000), 2), Bound(values, **bounds)]
+    nearest = np.argsort(values if "at_most" in bounds else -values)[:20]
+    assert sorted(decode_slate(rng.random(10_000), 20, rules).items) == sorted(nearest)
+    assert 0 < max(unknowns) < 100
+
+
+def test_of_the_slates_that_come_equally_near_a_sum_the_most_relevant_is_served():
+    rng = np.random.default_rng(0)
+    scores, values, is_indie = rng.random(5000), rng.integers(30, 70, 5000), rng.random(5000) < 0.5
+    cheapest = np.flatnonzero(values == 30)
+    slate = decode_slate(scores, 10, [Bound(is_indie, at_least=1), Bound(values, at_most=200)])
+    assert sorted(slate.items) == sorted(cheapest[np.argsort(-scores[cheapest])[:10]])
 
 
 @pytest.mark.parametrize("change", [lambda s: s + 100, lambda s: s * 1e-6, lambda s: s * 1e3 - 7])

@@ -77,9 +77,11 @@ class View:
         for setting in list(old._priors):
             self.prior(setting)
             yield
-        for group in list(old._evidence):
-            self.evidence(group)
-            yield
+        # Not all of `_evidence`, or a group that was once named would be worked out for ever.
+        if groups := {group for _, group in old.group_preferences}:
+            for group in (None, *groups):
+                self.evidence(group)
+                yield
 
     def evidence(self, group: str | None) -> Evidence:
         if group not in self._evidence:

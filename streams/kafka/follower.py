@@ -79,9 +79,8 @@ class Follower:
             async for _ in rush.in_slices(self._snapshot.refresh_in_steps()):
                 pass
             self._report()
-            await asyncio.sleep(
-                min(max((time.monotonic() - began) / REFRESH_SHARE, SOONEST_REFRESH), LATEST_REFRESH)
-            )
+            spacing = (time.monotonic() - began) / REFRESH_SHARE
+            await asyncio.sleep(min(max(spacing, SOONEST_REFRESH), LATEST_REFRESH))
 
     def _report(self) -> None:
         if self._rules_or_items_changed:

@@ -114,6 +114,16 @@ def test_after_a_refresh_in_steps_a_request_works_nothing_out_for_the_catalogue(
     assert shop.slate() == [39, *before[:9]]
 
 
+def test_a_group_that_nobody_asks_for_again_is_not_prepared_again():
+    shop, prepared = Shop(), []
+    shop.ask(group="passing")
+    for value in (1, 2):
+        shop.snapshot.put_item(shop.item(0, value=value))
+        list(shop.snapshot.refresh_in_steps())
+        prepared.append(set(shop.snapshot.view._evidence))
+    assert prepared == [{None, "passing"}, set()]
+
+
 def test_a_batch_across_partitions_gives_each_user_their_own_slate():
     shop, users = Shop(RULES), [f"u{number}" for number in range(30)]
     shop.send(*(event("click", f"i{number % 12}", 60, user) for number, user in enumerate(users)))

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 
 from slatepace.agents.decode import Work, decode_requests
-from slatepace.agents.records import Ledger
-from slatepace.agents.snapshot import Snapshot
 from slatepace.agents.task import Task
 from slatepace.engine.decoding.loop import DECODERS, DecoderFactory
+from slatepace.state.records import PartitionState
+from slatepace.state.snapshot import Snapshot
 
 LARGEST_BATCH = 64
 # Each request of a batch holds a few arrays as long as its candidates.
@@ -18,11 +18,11 @@ class RequestBatch:
 
     def __init__(self, snapshot: Snapshot, decoders: Mapping[str, DecoderFactory] = DECODERS) -> None:
         self._snapshot, self._decoders = snapshot, decoders
-        self._waiting: list[tuple[Task, Ledger, Callable[[Work], None]]] = []
+        self._waiting: list[tuple[Task, PartitionState, Callable[[Work], None]]] = []
         self._candidates = 0
         self.users: set[str] = set()
 
-    def add(self, task: Task, ledger: Ledger, when_decoded: Callable[[Work], None]) -> None:
+    def add(self, task: Task, ledger: PartitionState, when_decoded: Callable[[Work], None]) -> None:
         self._waiting.append((task, ledger, when_decoded))
         self._candidates += task.offer.size
         self.users.add(task.request.user_id)

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from slatepace.agents.records import Ledger
-from slatepace.agents.snapshot import Snapshot
 from slatepace.agents.steering import Taste, front_for, point_for, prices_at, taste_for
 from slatepace.agents.task import Task, score_together
 from slatepace.engine.arrays import Floats
@@ -18,6 +16,8 @@ from slatepace.engine.decoding.pool import Pool
 from slatepace.engine.decoding.traffic import TrafficPace
 from slatepace.engine.preference.objectives import OBJECTIVES
 from slatepace.schemas.outputs import Front
+from slatepace.state.records import PartitionState
+from slatepace.state.snapshot import Snapshot
 
 # Enough to outweigh relevance, so that a front's slate is served unless a quota forbids it.
 SLATE_BONUS = 1e4
@@ -41,7 +41,7 @@ class Work:
 
 def decode_requests(
     tasks: Sequence[Task],
-    ledgers: Sequence[Ledger],
+    ledgers: Sequence[PartitionState],
     snapshot: Snapshot,
     decoders: Mapping[str, DecoderFactory],
 ) -> list[Work]:
@@ -97,7 +97,7 @@ def _ready_made_pool(work: Work, front: Front) -> Pool | None:
     return pool
 
 
-def _push_traffic(work: Work, pool: Pool, ledger: Ledger) -> None:
+def _push_traffic(work: Work, pool: Pool, ledger: PartitionState) -> None:
     variant = work.task.variant
     if not variant.paces_traffic:
         return

@@ -7,21 +7,21 @@ from operator import itemgetter
 
 import numpy as np
 
-from slatepace.agents.catalogue import Catalogue
 from slatepace.agents.offer import Offer
-from slatepace.agents.records import NEVER, User
 from slatepace.agents.rulebook import Rules
-from slatepace.agents.view import View
 from slatepace.engine.arrays import Ints, Mask
 from slatepace.engine.decoding.pool import BARRED, SHOWN
 from slatepace.schemas.inputs import Item, Request
 from slatepace.schemas.match import Match
 from slatepace.schemas.policy import Policy
 from slatepace.schemas.rules import Wait, wait_seconds
+from slatepace.state.catalogue import Catalogue
+from slatepace.state.item_arrays import ItemArrays
+from slatepace.state.records import NEVER, User
 
 
 def states_of(
-    request: Request, user: User, offer: Offer, policy: Policy, rules: Rules, view: View, now: float
+    request: Request, user: User, offer: Offer, policy: Policy, rules: Rules, view: ItemArrays, now: float
 ) -> tuple[Ints, dict[str, int]]:
     """Each candidate's state, and how many each cause removed."""
     availability = view.catalogue.availability(now)
@@ -46,7 +46,7 @@ def _shown_since(user: User, since: float, now: float) -> list[str]:
 
 
 def _bars(
-    request: Request, user: User, offer: Offer, policy: Policy, rules: Rules, view: View, now: float
+    request: Request, user: User, offer: Offer, policy: Policy, rules: Rules, view: ItemArrays, now: float
 ) -> Iterator[tuple[str, Ints]]:
     catalogue = view.catalogue
 
@@ -75,7 +75,7 @@ def _bars(
         yield cap.name, places[is_capped[offer.rows_at(places)]]
 
 
-def consumed_wait(policy: Policy, offer: Offer, view: View) -> Wait:
+def consumed_wait(policy: Policy, offer: Offer, view: ItemArrays) -> Wait:
     if policy.repeats.consumed is not None:
         return policy.repeats.consumed
     if view.model:

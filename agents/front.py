@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from slatepace.agents.arms import stable_generator
 from slatepace.engine.decoding.pool import Pool
 from slatepace.engine.fronts.build import Points, price_front, slate_front
 from slatepace.engine.fronts.prices import share_kept
+from slatepace.engine.hashing import stable_generator
 from slatepace.engine.preference.objectives import OBJECTIVES
 from slatepace.schemas.outputs import Front, FrontPoint
 

@@ -3,10 +3,10 @@
 from math import exp2
 
 from slatepace.agents.preference import Observation
-from slatepace.agents.records import Cell, ItemSums, Trace
 from slatepace.engine.preference import statistics as counted
 from slatepace.engine.preference.decay import HALF_LIVES_PER_ANCHOR
 from slatepace.engine.preference.statistics import HALF_LIVES
+from slatepace.state.records import GroupSums, Interaction, ItemSums
 
 ANCHOR_LASTS = HALF_LIVES_PER_ANCHOR * min(HALF_LIVES)
 # A group takes a cell for each half-life. The record travels as one message, so it needs a limit.
@@ -43,13 +43,13 @@ def count(sums: ItemSums, observation: Observation) -> None:
         counts[counted.VALUES] += lasting
 
 
-def add_trace(sums: ItemSums, group: str, trace: Trace, sign: int) -> None:
+def add_trace(sums: ItemSums, group: str, trace: Interaction, sign: int) -> None:
     time, _, weight, amount, impressions, half_life = trace
     cell = sums.cells.get((group, half_life))
     if cell is None:
         if sign < 0 or len(sums.cells) >= MOST_CELLS:
             return
-        cell = sums.cells[group, half_life] = Cell(time)
+        cell = sums.cells[group, half_life] = GroupSums(time)
     elif time > cell.anchor + HALF_LIVES_PER_ANCHOR * half_life:
         left = exp2((cell.anchor - time) / half_life)
         cell.anchor, cell.weight, cell.amount = time, cell.weight * left, cell.amount * left

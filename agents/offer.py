@@ -6,10 +6,10 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from slatepace.agents.catalogue import Catalogue, looked_up
 from slatepace.engine.arrays import Floats, Ints, Mask
 from slatepace.engine.id_index import NEWLINE
 from slatepace.schemas.candidates import CandidateList, unpack_ids
+from slatepace.state.catalogue import Catalogue, looked_up
 
 A = TypeVar("A", bound=np.ndarray)
 PLACE_BITS = 32

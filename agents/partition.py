@@ -5,18 +5,18 @@ from functools import partial
 from typing import NamedTuple
 
 from slatepace.agents import group, preference
-from slatepace.agents.answer import Answer, answer_of
 from slatepace.agents.batch import RequestBatch
 from slatepace.agents.decode import Work
 from slatepace.agents.front import FrontJob
-from slatepace.agents.records import NEVER, USER_PREFIX, User, decode
 from slatepace.agents.router import UserMessage
 from slatepace.agents.samples import Samples
-from slatepace.agents.snapshot import Snapshot
-from slatepace.agents.tables import Checkpoint, Store, Tables
 from slatepace.agents.task import Task
+from slatepace.ranking.answer import Answer, answer_of
 from slatepace.schemas.fields import DAY
 from slatepace.schemas.inputs import Event, Expire, Forget, Request
+from slatepace.state.records import NEVER, USER_PREFIX, User, decode
+from slatepace.state.snapshot import Snapshot
+from slatepace.state.tables import Checkpoint, Store, Tables
 
 SERVED_DAYS = 90
 

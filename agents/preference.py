@@ -8,12 +8,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from slatepace.agents.arms import stable_hash
-from slatepace.agents.records import NEVER, Guests, Trace, User, Verdict
+from slatepace.engine.hashing import stable_hash
 from slatepace.engine.preference.signals import readings_of
 from slatepace.schemas.fields import DAY
 from slatepace.schemas.inputs import Event
 from slatepace.schemas.learning import Signal
+from slatepace.state.records import NEVER, Guests, Interaction, NegativeFeedback, User
 
 # A dict is slow to lose its oldest key, so they go many at a time.
 EVENT_IDS, EVENT_IDS_DROPPED = 1000, 100
@@ -36,7 +36,7 @@ class Observation(Struct, gc=False):
 
 
 # A group, a trace, and whether the trace joins the group's sums (1) or leaves them (−1).
-Change = tuple[str, Trace, int]
+Change = tuple[str, Interaction, int]
 
 
 def group_of(user: User) -> str:
@@ -125,7 +125,7 @@ def _remember(user: User, observation: Observation, item_id: str) -> None:
     elif event.type == "return":
         user.consumed[item_id] = last_time, times - 1
     elif event.type in ("dislike", "block_author", "undo"):
-        verdict = user.verdicts.setdefault(item_id, Verdict())
+        verdict = user.verdicts.setdefault(item_id, NegativeFeedback())
         setattr(verdict, event.type, max(getattr(verdict, event.type), time))
         verdict.author = observation.author or verdict.author
     if len(user.consumed) > MOST_ITEMS:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from pydantic import ValidationError
 
-from slatepace.schemas.errors import InputError, describe
+from slatepace.schemas.errors import MessageError, describe
 from slatepace.schemas.fields import MAX_MESSAGE_BYTES, refuse_future
 from slatepace.schemas.inputs import Event, Expire, Forget, Item, Request
 from slatepace.schemas.policy import Policy
@@ -23,11 +23,11 @@ UserMessage = Event | Request | Forget | Expire
 
 def check(topic: str, payload: bytes, received_at: float) -> Event | Request | Item | Policy:
     if len(payload) > MAX_MESSAGE_BYTES:
-        raise InputError(f"{len(payload):,} bytes are more than the limit of {MAX_MESSAGE_BYTES:,}")
+        raise MessageError(f"{len(payload):,} bytes are more than the limit of {MAX_MESSAGE_BYTES:,}")
     try:
         message = READERS[topic](payload)
     except ValidationError as error:
-        raise InputError(describe(error)) from None
+        raise MessageError(describe(error)) from None
     if type(message) is Event or type(message) is Request:
         check_time(message, received_at)
     if type(message) is Request and message.timestamp is None:

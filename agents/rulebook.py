@@ -5,19 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slatepace.agents.catalogue import AGE_FIELD, Catalogue
 from slatepace.engine.arrays import Floats, Mask
-from slatepace.engine.decoding.rules import Bound, Cap, Columns, Rule, columns_of, limits_of
+from slatepace.engine.decoding.rules import Bound, Cap, Rule, RuleArrays, columns_of, limits_of
 from slatepace.schemas.fields import MINUTE
 from slatepace.schemas.policy import Policy
 from slatepace.schemas.rules import Quota
+from slatepace.state.catalogue import AGE_FIELD, Catalogue
 
 
 class Rules(NamedTuple):
     """The quotas in force, in order of rank, and the items under each frequency cap."""
 
     quotas: list[Quota]
-    columns: Columns
+    columns: RuleArrays
     capped: list[Mask]
 
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from slatepace.agents.front import FrontJob
-from slatepace.agents.records import NEVER, User
-from slatepace.agents.snapshot import Snapshot, Variant
 from slatepace.agents.task import Task, score_together
 from slatepace.engine.decoding.pool import Pool
 from slatepace.schemas.inputs import Request
 from slatepace.schemas.outputs import EVERYONE, Front, front_key
+from slatepace.state.records import NEVER, User
+from slatepace.state.snapshot import Snapshot, Variant
 
 SAMPLE = 64
 SMALLEST_GROUP = 16

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from slatepace.agents.offer import Offer
-from slatepace.agents.records import User
-from slatepace.agents.view import View
 from slatepace.engine.arrays import Floats, Ints, padded
 from slatepace.engine.decoding.prepare import finite_scores
 from slatepace.engine.models.scorer import Session
 from slatepace.engine.relevance import MODEL_TERMS, Setting, centred_logits, repeat_terms, with_logits
+from slatepace.state.item_arrays import ItemArrays
+from slatepace.state.records import User
 
 
 class Logits(NamedTuple):
@@ -22,7 +22,7 @@ class Logits(NamedTuple):
     borrowed: Floats
 
 
-def model_history(view: View, history: list[str], borrow: bool) -> Ints:
+def model_history(view: ItemArrays, history: list[str], borrow: bool) -> Ints:
     """In the model's indices. A new item stands in as the known one most like it."""
     rows = view.catalogue.indices(history)
     if borrow and len(view.neighbours.items):
@@ -32,7 +32,7 @@ def model_history(view: View, history: list[str], borrow: bool) -> Ints:
     return indices[indices >= 0]
 
 
-def logits_of(view: View, session: Session, offers: Sequence[Offer]) -> list[Logits]:
+def logits_of(view: ItemArrays, session: Session, offers: Sequence[Offer]) -> list[Logits]:
     needs, listed = [_needed(view, offer) for offer in offers], None
     widths = [len(view.known_rows)] * len(offers)
     if all(offer.rows is not None and len(offer.rows) <= len(view.known_rows) // 4 for offer in offers):
@@ -66,7 +66,7 @@ class _Needed(NamedTuple):
         return items, self._replace(reference=reference, own=own, similar=similar.reshape(self.similar.shape))
 
 
-def _needed(view: View, offer: Offer) -> _Needed:
+def _needed(view: ItemArrays, offer: Offer) -> _Needed:
     borrowers, similar, weights = view.neighbours.items, view.similar_indices, view.neighbours.weights
     if offer.rows is not None and len(borrowers):
         lenders = offer.take(view.neighbour_rows)
@@ -84,7 +84,13 @@ def repeats_of(user: User, offer: Offer, now: float) -> tuple[Ints, Floats]:
 
 
 def relevance_of(
-    view: View, setting: Setting, offer: Offer, logits: Logits | None, user: User, now: float, borrow: bool
+    view: ItemArrays,
+    setting: Setting,
+    offer: Offer,
+    logits: Logits | None,
+    user: User,
+    now: float,
+    borrow: bool,
 ) -> Floats:
     if offer.given_scores is not None:
         return finite_scores(offer.given_scores)

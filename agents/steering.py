@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from slatepace.agents import taste
-from slatepace.agents.snapshot import Snapshot, Variant
 from slatepace.agents.task import Task
 from slatepace.engine.arrays import Floats
-from slatepace.engine.fronts.selection import Menu
+from slatepace.engine.fronts.selection import PointSelector
 from slatepace.engine.preference.objectives import OBJECTIVES
 from slatepace.engine.preference.weights import smoothed
 from slatepace.schemas.outputs import EVERYONE, Front
+from slatepace.state.snapshot import Snapshot, Variant
 
 
 class Taste(NamedTuple):
@@ -51,7 +51,11 @@ def point_for(front: Front, variant: Variant, weights: Floats, of_slates: bool) 
         values = np.array([[front.points[n].objectives[name] for name in policy.objectives] for n in numbers])
         floors = np.array([policy.floors.get(name, 0.0) for name in policy.objectives])
         kept = np.array([front.points[number].relevance for number in numbers])
-        menus[front.key, of_slates] = front, numbers, Menu(values, kept, policy.relevance_budget, floors)
+        menus[front.key, of_slates] = (
+            front,
+            numbers,
+            PointSelector(values, kept, policy.relevance_budget, floors),
+        )
     _, numbers, menu = menus[front.key, of_slates]
     choose = menu.nearest_subproblem if policy.selection == "nearest" else menu.best_weighted_sum
     return numbers[choose(weights)]

@@ -6,23 +6,23 @@ from typing import cast
 
 import numpy as np
 
-from slatepace.agents import exploration
 from slatepace.agents.eligibility import states_of
 from slatepace.agents.offer import Offer
 from slatepace.agents.preference import MOST_HISTORY, group_of, history_of, without_echoes
-from slatepace.agents.records import User
 from slatepace.agents.rulebook import Rules
 from slatepace.agents.scoring import Logits, logits_of, model_history, relevance_of
-from slatepace.agents.snapshot import Snapshot, Variant
-from slatepace.agents.view import View
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.decoding.pool import BARRED, OPEN, Features, Pool
 from slatepace.engine.decoding.prepare import prepare
-from slatepace.engine.decoding.rules import Columns
+from slatepace.engine.decoding.rules import RuleArrays
 from slatepace.engine.decoding.shortlist import DEPTH, shortlist
 from slatepace.engine.models.scorer import Retriever, Session
 from slatepace.engine.relevance import SETTINGS, Setting
+from slatepace.ranking import exploration
 from slatepace.schemas.inputs import Request
+from slatepace.state.item_arrays import ItemArrays
+from slatepace.state.records import User
+from slatepace.state.snapshot import Snapshot, Variant
 
 RETRIEVED = 4000
 
@@ -32,7 +32,7 @@ class Task:
     request: Request
     user: User
     variant: Variant
-    view: View
+    view: ItemArrays
     now: float
     is_stale: bool
     group: str
@@ -80,7 +80,7 @@ class Task:
         )
 
     @property
-    def columns(self) -> Columns:
+    def columns(self) -> RuleArrays:
         return self.rules.columns if self.offer.rows is None else self.rules.columns.of(self.offer.rows)
 
     @property

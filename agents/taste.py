@@ -5,11 +5,8 @@ from itertools import chain
 
 import numpy as np
 
-from slatepace.agents.arms import stable_generator
-from slatepace.agents.catalogue import Catalogue
-from slatepace.agents.records import User
-from slatepace.agents.snapshot import Snapshot, Variant
 from slatepace.engine.arrays import Floats
+from slatepace.engine.hashing import stable_generator
 from slatepace.engine.preference import learner
 from slatepace.engine.preference.decay import fade
 from slatepace.engine.preference.evidence import Tally, evidence_of, return_weights
@@ -19,6 +16,9 @@ from slatepace.engine.preference.weights import blended, shifted, with_stated
 from slatepace.schemas.fields import DAY
 from slatepace.schemas.inputs import Request
 from slatepace.schemas.learning import Guardrail, Signal
+from slatepace.state.catalogue import Catalogue
+from slatepace.state.records import User
+from slatepace.state.snapshot import Snapshot, Variant
 
 NO_LEAN = ""
 

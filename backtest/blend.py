@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 from slatepace.agents.decode import Work
 from slatepace.agents.scoring import repeats_of
 from slatepace.agents.task import Task
-from slatepace.backtest.questions import Question, before_their_events
+from slatepace.backtest.visits import Visit, before_their_events
 from slatepace.engine.arrays import Floats
 from slatepace.engine.decoding.pool import BARRED
 from slatepace.engine.models.scorer import Model
@@ -37,9 +37,9 @@ class Choice(NamedTuple):
     chosen: Floats
 
 
-def _choice(task: Task, question: Question, rng: np.random.Generator) -> Choice | None:
+def _choice(task: Task, visit: Visit, rng: np.random.Generator) -> Choice | None:
     is_open = task.states != BARRED
-    hits = task.offer.places_among(question.taken)
+    hits = task.offer.places_among(visit.taken)
     hits = hits[is_open[hits]]
     if not len(hits):
         return None
@@ -77,21 +77,19 @@ def fitted_weights(choices: Sequence[Choice], prior: Floats) -> Floats:
     return np.asarray(minimize(loss, prior, jac=True, method="L-BFGS-B", options={"ftol": 1e-7}).x)
 
 
-def fit_blend(log: Log, model: Model, questions: Sequence[Question], seed: int) -> dict[str, float]:
-    question_of, rng = {each.request.request_id: each for each in questions}, np.random.default_rng(seed)
+def fit_blend(log: Log, model: Model, visits: Sequence[Visit], seed: int) -> dict[str, float]:
+    visit_of, rng = {each.request.request_id: each for each in visits}, np.random.default_rng(seed)
     choices: dict[Setting, list[Choice]] = defaultdict(list)
 
     def watch(work: Work) -> None:
         task = work.task
         if task.offer.given_scores is None and (
-            choice := _choice(task, question_of[task.request.request_id], rng)
+            choice := _choice(task, visit_of[task.request.request_id], rng)
         ):
             choices[task.setting].append(choice)
 
     policy = Policy(relevance_budget=0, feedback=0, pacing_sample=0)
-    messages = as_it_happened(
-        before_their_events(log.events(), questions), log.item_versions, hides_future=True
-    )
+    messages = as_it_happened(before_their_events(log.events(), visits), log.item_versions, hides_future=True)
     for _ in Pipeline(model, [policy], partitions=1, watcher=watch).feed(messages):
         pass
     blend: dict[str, float] = {}

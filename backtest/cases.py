@@ -9,14 +9,14 @@ import numpy as np
 from slatepace.agents.scoring import repeats_of
 from slatepace.agents.task import Task
 from slatepace.backtest.measures import Slate, outcome_table
-from slatepace.backtest.questions import Question
+from slatepace.backtest.visits import Visit
 from slatepace.engine.arrays import Floats, Ints, Mask
-from slatepace.engine.decoding.kinds import Kinds
 from slatepace.engine.decoding.loop import Feedback, decode
 from slatepace.engine.decoding.objectives import measure
 from slatepace.engine.decoding.pool import Pool
 from slatepace.engine.decoding.prepare import prepare
-from slatepace.engine.decoding.rules import ETA, LOW, Bound, Columns, limits_of
+from slatepace.engine.decoding.quota_classes import QuotaClasses
+from slatepace.engine.decoding.rules import ETA, LOW, Bound, RuleArrays, limits_of
 from slatepace.engine.decoding.search import find_plan
 from slatepace.engine.decoding.shortlist import shortlist
 from slatepace.engine.decoding.stepwise import PacedDecoder
@@ -61,24 +61,22 @@ class Case(NamedTuple):
         return Slate(ids, self.outcomes[rows], matches, objectives, matches.sum() >= self.possible(level))
 
 
-def case_of(task: Task, question: Question, promoted: Mask, with_baselines: bool) -> Case:
+def case_of(task: Task, visit: Visit, promoted: Mask, with_baselines: bool) -> Case:
     no_keys = np.zeros((len(promoted), 0), np.int64), np.zeros(0, np.int64)
-    columns = Columns(1.0 * promoted[:, None], *no_keys, Kinds.of(promoted), np.ones(1, bool))
+    columns = RuleArrays(1.0 * promoted[:, None], *no_keys, QuotaClasses.of(promoted), np.ones(1, bool))
     baselines = _baselines(task) if with_baselines else {}
     also = np.concatenate(list(baselines.values())) if baselines else None
     limits = limits_of([Bound(promoted, at_least=0)], task.k)
     pool = prepare(task.scores, task.states, task.features, columns, limits, task.k, also)
     ids = task.offer.ids_at(pool.items)
     ready = {name: (places[:, None] == pool.items).argmax(axis=1) for name, places in baselines.items()}
-    return Case(
-        pool, ids, outcome_table(question, ids), pool.relevance + pool.bias, promoted[pool.items], ready
-    )
+    return Case(pool, ids, outcome_table(visit, ids), pool.relevance + pool.bias, promoted[pool.items], ready)
 
 
 def _baselines(task: Task) -> dict[tuple[str, float | str], Ints]:
     """Recent popularity, and the user's most often taken items before it, under the same repeat rules."""
     taken, terms = repeats_of(task.user, task.offer, task.now)
-    precedence, one_kind = task.features.precedence, Kinds.of(np.zeros_like(task.states))
+    precedence, one_kind = task.features.precedence, QuotaClasses.of(np.zeros_like(task.states))
 
     def best(scores: Floats) -> Ints:
         listed = shortlist(scores, task.states, precedence, one_kind, task.k)

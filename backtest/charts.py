@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from slatepace.backtest.results import Comparison, Example, Price
+from slatepace.backtest.results import Comparison, Example, RuleCost
 from slatepace.schemas.outputs import Front
 
 BLUE, ORANGE, GREY = "#1f5fbf", "#d9730d", "#8a8f98"
@@ -57,7 +57,7 @@ def trade_off(comparison: Comparison) -> str:
     return svg(draw, 9.5, 4.2)
 
 
-def position_profile(price: Price) -> str:
+def position_profile(price: RuleCost) -> str:
     def draw(axes: Axes) -> None:
         for offset, label, measures, colour in (
             (-0.2, "without", price.before, GREY),

@@ -22,11 +22,11 @@ def compare(
     own_level: float,
     seed: int,
 ) -> Comparison | None:
-    if sum(bool(question.taken) for question in bench.questions) < FEWEST_CASES:
+    if sum(bool(visit.taken) for visit in bench.visits) < FEWEST_CASES:
         return None
     start = int(len(bench.cases) * VALIDATION_SHARE)
-    validation = Bench(bench.cases[:start], bench.questions[:start])
-    bootstrap = UserBootstrap([question.request.user_id for question in bench.questions[start:]], seed)
+    validation = Bench(bench.cases[:start], bench.visits[:start])
+    bootstrap = UserBootstrap([visit.request.user_id for visit in bench.visits[start:]], seed)
     runs, settings = dict[str, dict[float, Slates]](), {}
     for name, entrant in entrants.items():
         for level in levels if entrant.has_levels else [0.0]:

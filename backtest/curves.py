@@ -2,10 +2,10 @@
 
 from slatepace.agents.task import Task
 from slatepace.backtest.cases import Case, add_feedback_slates, case_of
-from slatepace.backtest.questions import Question
 from slatepace.backtest.results import Comparison
 from slatepace.backtest.tuning import Bench
-from slatepace.schemas.errors import InputError
+from slatepace.backtest.visits import Visit
+from slatepace.schemas.errors import PolicyError
 from slatepace.schemas.policy import Policy
 
 LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7)
@@ -19,10 +19,10 @@ class CurveProbe:
         self._quota = quota = next((quota for quota in shares if name in (None, quota.name)), None)
         if quota is None and (name or every_method):
             names = ", ".join(quota.name for quota in shares) or "none"
-            raise InputError(f"curves need a quota on a share of the whole slate; the policy has: {names}")
+            raise PolicyError(f"curves need a quota on a share of the whole slate; the policy has: {names}")
         self._policy, self._every_method = policy, every_method
         self._is_minimum = quota is None or quota.bounds(10)[0] > 0
-        self._cases: list[tuple[Question, Case]] = []
+        self._cases: list[tuple[Visit, Case]] = []
         self.name = quota.name if quota else ""
         self.label = self.name if self._is_minimum else f"not {self.name}"
         self.level = self._own_level(10)
@@ -43,18 +43,18 @@ class CurveProbe:
     @property
     def bench(self) -> Bench:
         ordered = sorted(self._cases, key=lambda pair: (pair[0].time, pair[0].request.request_id))
-        return Bench([case for _, case in ordered], [question for question, _ in ordered])
+        return Bench([case for _, case in ordered], [visit for visit, _ in ordered])
 
-    def watch(self, task: Task, question: Question) -> None:
+    def watch(self, task: Task, visit: Visit) -> None:
         if self._quota is None or not task.k:
             return
         if not self._cases:
             self.level = self._own_level(task.request.k)
         matches = task.offer.take(task.view.catalogue.matching(self._quota.match, task.now))
-        case = case_of(task, question, matches == self._is_minimum, self._every_method)
+        case = case_of(task, visit, matches == self._is_minimum, self._every_method)
         if self._every_method:
             add_feedback_slates(case, task, [0.0, *self.levels])
-        self._cases.append((question, case))
+        self._cases.append((visit, case))
 
     def tuned(self, comparison: Comparison | None) -> Policy:
         """The policy with the η chosen for the quota's own level."""

@@ -8,17 +8,17 @@ import numpy as np
 from pydantic import BaseModel
 from scipy.stats import chisquare
 
-from slatepace.agents.catalogue import Catalogue
 from slatepace.backtest.experiment_slates import Slate, served_slates
 from slatepace.backtest.intervals import Estimate, UserBootstrap, estimate
 from slatepace.engine.arrays import Floats
 from slatepace.engine.models.scorer import Model
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import PolicyError
 from slatepace.schemas.fields import HOUR
 from slatepace.schemas.inputs import Event, Item
 from slatepace.schemas.outputs import Recommendation
 from slatepace.schemas.policy import Policy
 from slatepace.schemas.rules import Quota
+from slatepace.state.catalogue import Catalogue
 
 LEAST_USERS = 30
 MISMATCH_BELOW = 0.001
@@ -64,7 +64,7 @@ def compare_arms(
 ) -> ExperimentResult:
     """An event without a `request_id` goes to the user's last slate that held its item, within `window`."""
     if len(policy.arm) < 2:
-        raise InputError("the policy needs at least two [[arm]] sections to compare")
+        raise PolicyError("the policy needs at least two [[arm]] sections to compare")
     notes = Counter[str]()
     first_events: dict[str, float] = {}
     slates = served_slates(policy, model, recommendations, _noting_first(events, first_events), window, notes)

@@ -5,14 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from slatepace.agents.arms import arm_of
-from slatepace.agents.snapshot import positive_types_of
 from slatepace.engine.models.scorer import Model
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import SlatepaceError
 from slatepace.schemas.fields import HOUR
 from slatepace.schemas.inputs import Event
 from slatepace.schemas.outputs import Recommendation
 from slatepace.schemas.policy import Policy
+from slatepace.state.snapshot import arm_of, positive_types_of
 
 LONGEST_DWELL_MS = 1000 * HOUR
 
@@ -62,7 +61,7 @@ def _served(
             shown = [item.item_id for item in answer.items]
             slates[key] = Slate(answer.user_id, answer.arm, answer.timestamp, shown, achieved)
     if not slates:
-        raise InputError(f"no recommendation names one of the policy's arms ({', '.join(names)})")
+        raise SlatepaceError(f"no recommendation names one of the policy's arms ({', '.join(names)})")
     placed = {(slate.user, slate.arm) for slate in slates.values()}
     notes["users served in an arm that this policy does not give them (did its shares change?)"] = len(
         {user for user, name in placed if (arm := arm_of(policy, user)) and arm.name != name}

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 
 from slatepace.backtest.off_policy import Exposure, OffPolicy, estimate_policy, logged_exposures
-from slatepace.backtest.questions import Asking, Question
 from slatepace.backtest.recording import Recording
+from slatepace.backtest.visits import Visit, VisitSettings
 from slatepace.files.log import Log
 from slatepace.schemas.fields import MAX_K
 from slatepace.schemas.inputs import Request
@@ -13,23 +13,28 @@ MOST_SLATES = 10_000
 GUEST = "(guest)"
 
 
-def exposure_questions(
-    log: Log, since: float, until: float, types: Collection[str], judged: Sequence[Question], asking: Asking
-) -> tuple[dict[Exposure, Question], list[Question]]:
-    """The question behind each exposure, and those among them that are not judged anyway."""
+def exposure_visits(
+    log: Log,
+    since: float,
+    until: float,
+    types: Collection[str],
+    judged: Sequence[Visit],
+    asking: VisitSettings,
+) -> tuple[dict[Exposure, Visit], list[Visit]]:
+    """The visit behind each exposure, and those among them that are not judged anyway."""
     events = (event for event in log.events() if since <= event.timestamp < until)
     exposures = [each for each in logged_exposures(events, types) if each.position <= MAX_K]
     names = {each.request_id for each in exposures}
     logged = {request.request_id: request for request in log.requests() if request.request_id in names}
     k = asking.k or max((exposure.position for exposure in exposures), default=1)
-    known, added, behind = {each.request.request_id: each for each in judged}, dict[str, Question](), {}
+    known, added, behind = {each.request.request_id: each for each in judged}, dict[str, Visit](), {}
     for exposure in exposures:
         user = exposure.user_id or GUEST
         name = exposure.request_id or f"impressions of {user[:200]}@{exposure.timestamp:.6f}"
         if name not in known and len(added) < MOST_SLATES:
             request = logged.get(name) or Request(request_id=name, user_id=user, k=k)
             time = min(request.timestamp or exposure.timestamp, exposure.timestamp)
-            known[name] = added[name] = Question(
+            known[name] = added[name] = Visit(
                 request.model_copy(update={"timestamp": time}), time, is_judged=False
             )
         if name in known:
@@ -38,7 +43,7 @@ def exposure_questions(
 
 
 def off_policy_estimates(
-    behind: dict[Exposure, Question], recording: Recording, labels: Sequence[str], seed: int
+    behind: dict[Exposure, Visit], recording: Recording, labels: Sequence[str], seed: int
 ) -> dict[str, OffPolicy]:
     estimates = {}
     for label in labels if behind else ():

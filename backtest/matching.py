@@ -2,13 +2,13 @@
 
 import difflib
 
-from slatepace.agents.catalogue import AGE_FIELD, Catalogue
-from slatepace.agents.fields import label_of
 from slatepace.agents.rulebook import covered_by
 from slatepace.files.log import Log
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import PolicyError
 from slatepace.schemas.policy import Policy
 from slatepace.schemas.rules import Quota
+from slatepace.state.catalogue import AGE_FIELD, Catalogue
+from slatepace.state.fields import label_of
 
 
 def checked_match_counts(policy: Policy, log: Log) -> dict[str, int]:
@@ -23,7 +23,7 @@ def checked_match_counts(policy: Policy, log: Log) -> dict[str, int]:
         ageless = quota.model_copy(update={"match": {n: c for n, c in quota.match.items() if n != AGE_FIELD}})
         counts[quota.name] = int(covered_by(ageless, catalogue, 0)[:-1].sum())
         if not counts[quota.name]:
-            raise InputError(f"quota {quota.name!r} matches no item: {_likely_cause(ageless, catalogue)}")
+            raise PolicyError(f"quota {quota.name!r} matches no item: {_likely_cause(ageless, catalogue)}")
     return counts
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from slatepace.backtest.intervals import UserBootstrap, estimate
-from slatepace.backtest.questions import Outcome, Question
 from slatepace.backtest.results import Measures
+from slatepace.backtest.visits import Outcome, Visit
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.preference.objectives import OBJECTIVES
 
@@ -26,11 +26,11 @@ class Slate(NamedTuple):
     met: bool = True
 
 
-def outcome_table(question: Question, ids: Sequence[str]) -> Floats:
+def outcome_table(visit: Visit, ids: Sequence[str]) -> Floats:
     table = np.zeros((len(ids), len(fields(Outcome))))
     for row, item_id in enumerate(ids):
-        if item_id in question.outcomes:
-            table[row] = astuple(question.outcomes[item_id])
+        if item_id in visit.outcomes:
+            table[row] = astuple(visit.outcomes[item_id])
     return table
 
 
@@ -39,11 +39,11 @@ def attention(k: int) -> Floats:
 
 
 class Slates:
-    """One slate for each question, as padded arrays. A ratio is a numerator and a denominator for each."""
+    """One slate for each visit, as padded arrays. A ratio is a numerator and a denominator for each."""
 
-    def __init__(self, slates: Sequence[Slate], questions: Sequence[Question]) -> None:
-        self.each, self.k = slates, max(question.request.k for question in questions)
-        self._taken: Ints = np.array([len(question.taken) for question in questions])
+    def __init__(self, slates: Sequence[Slate], visits: Sequence[Visit]) -> None:
+        self.each, self.k = slates, max(visit.request.k for visit in visits)
+        self._taken: Ints = np.array([len(visit.taken) for visit in visits])
         self.is_filled = np.arange(self.k) < np.array([len(slate.ids) for slate in slates])[:, None]
         self.outcomes, self.matches = (
             np.zeros((len(slates), self.k, RETURNED + 1)),

@@ -10,7 +10,7 @@ from slatepace.agents.decode import Work
 from slatepace.agents.eligibility import consumed_wait
 from slatepace.agents.task import Task
 from slatepace.backtest.measures import Slate, outcome_table
-from slatepace.backtest.questions import Question, before_their_events
+from slatepace.backtest.visits import Visit, before_their_events
 from slatepace.engine.arrays import Floats, Mask
 from slatepace.engine.decoding.gather import gather
 from slatepace.engine.decoding.objectives import measure
@@ -60,7 +60,7 @@ class Recording:
     """`variants[POLICY]` is the main one. Equal policies share a surface, and so their slates."""
 
     def __init__(
-        self, variants: Mapping[str, Policy], also: Callable[[Work, Question], None] | None = None
+        self, variants: Mapping[str, Policy], also: Callable[[Work, Visit], None] | None = None
     ) -> None:
         self._surfaces: dict[str, Policy] = {}
         self._surface_of: dict[str, str] = {}
@@ -72,18 +72,18 @@ class Recording:
             )
             self._surfaces[self._surface_of[label]] = policy
         self._also, self._main_tasks = also, dict[str, Task]()
-        self._questions: dict[str, Question] = {}
+        self._visits: dict[str, Visit] = {}
         self._served: dict[str, dict[str, Served]] = defaultdict(dict)
         self.weaknesses: Counter[str] = Counter()
 
-    def served(self, label: str, questions: Sequence[Question]) -> list[Served]:
-        return [self._served[self._surface_of[label]][each.request.request_id] for each in questions]
+    def served(self, label: str, visits: Sequence[Visit]) -> list[Served]:
+        return [self._served[self._surface_of[label]][each.request.request_id] for each in visits]
 
-    def run(self, log: Log, model: Model | None, questions: Sequence[Question]) -> Pipeline:
-        self._questions = {question.request.request_id: question for question in questions}
+    def run(self, log: Log, model: Model | None, visits: Sequence[Visit]) -> Pipeline:
+        self._visits = {visit.request.request_id: visit for visit in visits}
         policies = [_as_surface(policy, surface) for surface, policy in self._surfaces.items()]
         pipeline = Pipeline(model, policies, watcher=self._watch)
-        messages = self._put_to_each(before_their_events(log.events(), questions))
+        messages = self._put_to_each(before_their_events(log.events(), visits))
         for _ in pipeline.feed(as_it_happened(messages, log.item_versions, hides_future=True)):
             pass
         return pipeline
@@ -99,14 +99,14 @@ class Recording:
 
     def _watch(self, work: Work) -> None:
         name, surface = work.task.request.request_id, work.task.variant.name
-        question = self._questions[name]
+        visit = self._visits[name]
         if surface == DEFAULT_SURFACE:
             self._main_tasks[name] = work.task
-            if question.is_judged:
-                self.weaknesses.update(_weaknesses(work.task, question))
+            if visit.is_judged:
+                self.weaknesses.update(_weaknesses(work.task, visit))
                 if self._also:
-                    self._also(work, question)
-        self._served[surface][name] = _served(work, self._main_tasks[name], question)
+                    self._also(work, visit)
+        self._served[surface][name] = _served(work, self._main_tasks[name], visit)
         if surface == next(reversed(self._surfaces)):
             del self._main_tasks[name]
 
@@ -118,10 +118,10 @@ def _as_surface(policy: Policy, surface: str) -> Policy:
     return policy.changed(name=surface, positive_types=None, preferences=shared)
 
 
-def _served(work: Work, main: Task, question: Question) -> Served:
+def _served(work: Work, main: Task, visit: Visit) -> Served:
     task, quotas = work.task, main.rules.quotas
     if not work.pool or not work.decoded:
-        nothing = Slate([], outcome_table(question, []), np.zeros(0), np.zeros(len(MEASURES)))
+        nothing = Slate([], outcome_table(visit, []), np.zeros(0), np.zeros(len(MEASURES)))
         return Served(nothing, {}, {quota.name: quota.bounds(task.request.k)[0] <= 0 for quota in quotas}, {})
     places, k = work.pool.items[work.decoded.rows], task.k
     ids, rows, order = (
@@ -129,9 +129,7 @@ def _served(work: Work, main: Task, question: Question) -> Served:
         task.offer.rows_at(places),
         np.arange(k),
     )
-    slate = Slate(
-        ids, outcome_table(question, ids), np.zeros(k), measure(work.pool, work.decoded.rows[None])[0]
-    )
+    slate = Slate(ids, outcome_table(visit, ids), np.zeros(k), measure(work.pool, work.decoded.rows[None])[0])
     parts = (
         main.view.features.of(rows),
         main.rules.columns.of(rows),
@@ -150,8 +148,8 @@ def _served(work: Work, main: Task, question: Question) -> Served:
     )
 
 
-def _weaknesses(task: Task, question: Question) -> dict[str, int]:
-    taken, places = question.taken, task.offer.places(question.taken)
+def _weaknesses(task: Task, visit: Visit) -> dict[str, int]:
+    taken, places = visit.taken, task.offer.places(visit.taken)
     is_out = (places < 0) | (task.states[places] == BARRED) if len(task.states) else np.ones(len(taken), bool)
     is_repeat = np.array([task.user.consumed.get(item_id, (0, 0))[1] > 0 for item_id in taken], bool)
     is_repeat &= consumed_wait(task.variant.policy, task.offer, task.view) != "always"

@@ -29,7 +29,7 @@ class Change(BaseModel):
     too_little: str | None = None
 
 
-class Price(BaseModel):
+class RuleCost(BaseModel):
     """What one rule costs against the same policy without it."""
 
     rule: str
@@ -123,7 +123,7 @@ class Results(BaseModel):
     model_version: str | None
     policy_version: str
     matching_items: dict[str, int]
-    prices: list[Price] = []
+    prices: list[RuleCost] = []
     contrasts: list[Contrast] = []
     served: dict[str, Measures] = {}
     weaknesses: Weaknesses | None = None

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from slatepace.agents.arms import stable_generator
 from slatepace.agents.decode import Work
 from slatepace.agents.steering import point_for, prices_at
-from slatepace.backtest.questions import Question
 from slatepace.backtest.recording import NO_OBJECTIVES, POLICY, Recording
 from slatepace.backtest.results import Promise, Steadiness
+from slatepace.backtest.visits import Visit
 from slatepace.engine.decoding.paced import slates_at
+from slatepace.engine.hashing import stable_generator
 from slatepace.engine.preference.objectives import MEASURES
 from slatepace.engine.preference.weights import smoothed
 
@@ -43,16 +43,16 @@ class SteadinessProbe:
             (len(own - near) / task.k, max(len(a - b) for a in extremes for b in extremes) / task.k)
         )
 
-    def result(self, questions: Sequence[Question], recording: Recording) -> Steadiness | None:
+    def result(self, visits: Sequence[Visit], recording: Recording) -> Steadiness | None:
         if not self._changes:
             return None
-        steered = [question for question in questions if question.request.request_id in self._promised]
+        steered = [visit for visit in visits if visit.request.request_id in self._promised]
         priced, unpriced = (
             np.array([each.slate.objectives for each in recording.served(label, steered)])
             for label in (POLICY, NO_OBJECTIVES)
         )
         served = dict(zip(MEASURES, (priced - unpriced).T, strict=True))
-        promised = np.array([self._promised[question.request.request_id] for question in steered]).T
+        promised = np.array([self._promised[visit.request.request_id] for visit in steered]).T
         promises = [
             Promise(objective=name, promised=lifts[lifts > 0].mean(), served=served[name][lifts > 0].mean())
             for name, lifts in zip(self._objectives, promised, strict=True)

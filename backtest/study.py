@@ -8,29 +8,29 @@ import numpy as np
 from pydantic import Field
 
 from slatepace.agents.decode import Work
-from slatepace.agents.snapshot import positive_types_of
 from slatepace.backtest.comparison import compare
+from slatepace.backtest.costs import Judge
 from slatepace.backtest.curves import CurveProbe
-from slatepace.backtest.logged_policy import exposure_questions, off_policy_estimates
+from slatepace.backtest.logged_policy import exposure_visits, off_policy_estimates
 from slatepace.backtest.matching import checked_match_counts
-from slatepace.backtest.pricing import Judge
-from slatepace.backtest.questions import Asking, Question, answered, logged_requests, session_starts
 from slatepace.backtest.recording import POLICY, RELEVANCE_ONLY, Recording, variants_of
 from slatepace.backtest.results import Results
 from slatepace.backtest.steadiness import SteadinessProbe
+from slatepace.backtest.summary import add_costs
 from slatepace.backtest.tuning import ALWAYS, EVERY_METHOD
-from slatepace.backtest.verdict import add_prices
+from slatepace.backtest.visits import Visit, VisitSettings, answered, logged_requests, session_starts
 from slatepace.engine.models.scorer import Model
 from slatepace.files.log import Log
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import SettingsError
 from slatepace.schemas.fields import MOST_CLOCK_SKEW, Time
 from slatepace.schemas.outputs import EVERYONE
 from slatepace.schemas.policy import Policy
+from slatepace.state.snapshot import positive_types_of
 
 DEFAULT_SPLIT = 0.8
 
 
-class Study(Asking):
+class Study(VisitSettings):
     """`split` is a share of the events, or a time. `quota` names the one whose curves are drawn."""
 
     split: Annotated[Annotated[float, Field(gt=0, lt=1)] | Time, Field(union_mode="left_to_right")] | None = (
@@ -45,18 +45,18 @@ class Findings(NamedTuple):
     results: Results
     tuned_policy: Policy
     recording: Recording
-    questions: list[Question]
+    visits: list[Visit]
 
 
 def split_time(log: Log, study: Study, model: Model | None) -> float:
     times = np.fromiter((event.timestamp for event in log.events() if event.timestamp < study.until), float)
     if not len(times):
-        raise InputError("the log has no events")
+        raise SettingsError("the log has no events")
     split = DEFAULT_SPLIT if study.split is None else study.split
     split = float(np.quantile(times, split, method="lower")) if 0 < split < 1 else split
     if model and (trained_until := model.card.trained_until) is not None and trained_until >= split:
         if study.split is not None or trained_until >= times[-1]:
-            raise InputError(
+            raise SettingsError(
                 "the model was trained on events after the split, so it has seen the answers; "
                 f"leave out --model, or train it with --until {split:.0f}"
             )
@@ -64,12 +64,12 @@ def split_time(log: Log, study: Study, model: Model | None) -> float:
     return split
 
 
-def questions_for(log: Log, study: Study, positive_types: Collection[str]) -> tuple[str, list[Question]]:
+def visits_for(log: Log, study: Study, positive_types: Collection[str]) -> tuple[str, list[Visit]]:
     """The log's own requests after `study.split`, which must be a time, or else its sessions' starts."""
     for name, source in (("the log", logged_requests), ("session starts", session_starts)):
         asked = source(log, study.split or 0, study.until, study)
-        if questions := answered(log, asked, positive_types, study, study.until):
-            return name, questions
+        if visits := answered(log, asked, positive_types, study, study.until):
+            return name, visits
     return "nowhere", []
 
 
@@ -87,26 +87,26 @@ def run_backtest(
         checked_match_counts(other, log)
     split = split_time(log, study, model)
     types = positive_types_of(policy, model)
-    source, questions = questions_for(log, study.model_copy(update={"split": split}), types)
-    exposures, unjudged = exposure_questions(log, split, study.until, types, questions, study)
-    if not questions and not unjudged:
-        raise InputError("there is no request, session or logged propensity after the split to judge on")
+    source, visits = visits_for(log, study.model_copy(update={"split": split}), types)
+    exposures, unjudged = exposure_visits(log, split, study.until, types, visits, study)
+    if not visits and not unjudged:
+        raise SettingsError("there is no request, session or logged propensity after the split to judge on")
     model = model or (train(split) if train else None)
     probe = SteadinessProbe(policy.objectives)
 
-    def watch(work: Work, question: Question) -> None:
+    def watch(work: Work, visit: Visit) -> None:
         probe.watch(work)
-        curves.watch(work.task, question)
+        curves.watch(work.task, visit)
 
-    everything = sorted([*questions, *unjudged], key=lambda question: question.time)
+    everything = sorted([*visits, *unjudged], key=lambda visit: visit.time)
     recording = Recording(variants_of(policy), watch)
     snapshot = recording.run(log, model, everything).snapshot
     results = Results(
         answer="The log has no sessions to judge slates on, so only the off-policy estimates speak.",
         split=split,
-        k=max(question.request.k for question in everything),
-        requests=len(questions),
-        users=len({question.request.user_id for question in questions}),
+        k=max(visit.request.k for visit in everything),
+        requests=len(visits),
+        users=len({visit.request.user_id for visit in visits}),
         requests_from=source,
         model_version=snapshot.model_version,
         policy_version=policy.resolved_version(),
@@ -114,15 +114,15 @@ def run_backtest(
         off_policy=off_policy_estimates(exposures, recording, (POLICY, RELEVANCE_ONLY), study.seed),
         front=snapshot.fronts.get(EVERYONE),
     )
-    if questions:
-        rival = Recording({POLICY: other}) if other else None
-        if rival:
-            rival.run(log, model, questions)
+    if visits:
+        compared = Recording({POLICY: other}) if other else None
+        if compared:
+            compared.run(log, model, visits)
         titles = {item.item_id: item.title for item in log.items if item.title}
-        add_prices(results, Judge(questions, study.seed), recording, rival, policy, curves.name, titles)
-        results.steadiness = probe.result(questions, recording)
+        add_costs(results, Judge(visits, study.seed), recording, compared, policy, curves.name, titles)
+        results.steadiness = probe.result(visits, recording)
         entrants = EVERY_METHOD if study.every_method else ALWAYS
         results.comparison = compare(
             curves.bench, entrants, curves.levels, curves.label, curves.level, study.seed
         )
-    return Findings(results, curves.tuned(results.comparison), recording, questions)
+    return Findings(results, curves.tuned(results.comparison), recording, visits)

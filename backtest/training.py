@@ -8,13 +8,13 @@ import numpy as np
 
 from slatepace.agents.preference import history_entry, without_echoes
 from slatepace.backtest.blend import fit_blend
-from slatepace.backtest.questions import Asking, answered, logged_requests, session_starts
+from slatepace.backtest.visits import VisitSettings, answered, logged_requests, session_starts
 from slatepace.engine.arrays import Ints
 from slatepace.engine.models.scorer import Model
 from slatepace.engine.models.training import TrainSettings, train_sasrec
 from slatepace.engine.preference.evidence import SESSION_GAP
 from slatepace.files.log import Log
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import ModelError
 from slatepace.schemas.fields import MOST_CLOCK_SKEW, POSITIVE_TYPES, EventType
 from slatepace.schemas.model_card import ModelCard
 
@@ -25,7 +25,7 @@ REPEATS_MATTER_FROM = 0.1
 Histories = dict[str, list[tuple[float, int, str]]]
 
 
-class NothingToLearn(InputError):
+class NothingToLearn(ModelError):
     pass
 
 
@@ -83,19 +83,19 @@ def train_model(
 
     cut, asking = (
         float(np.quantile(times, 1 - BLEND_SHARE)),
-        Asking(max_requests=BLEND_REQUESTS, seed=settings.seed),
+        VisitSettings(max_requests=BLEND_REQUESTS, seed=settings.seed),
     )
     listed = (each for each in logged_requests(log, cut, until, asking) if each.request.candidates)
-    questions = [
-        question
+    visits = [
+        visit
         for source in (session_starts(log, cut, until, asking), listed)
-        for question in answered(log, source, types, asking, until)
-        if question.taken
+        for visit in answered(log, source, types, asking, until)
+        if visit.taken
     ]
     early_histories, early_items = as_indices(histories, cut)
     early = None
-    if len(questions) >= FEWEST_BLEND_REQUESTS and any(len(history) > 1 for history in early_histories):
+    if len(visits) >= FEWEST_BLEND_REQUESTS and any(len(history) > 1 for history in early_histories):
         early = train_sasrec(early_histories, early_items, settings, on_epoch)
-        questions.sort(key=lambda question: question.time)
-        card.blend = fit_blend(log, Model(early, card), questions, settings.seed)
+        visits.sort(key=lambda visit: visit.time)
+        card.blend = fit_blend(log, Model(early, card), visits, settings.seed)
     return Model(train_sasrec(*as_indices(histories), settings, None if early else on_epoch, early), card)

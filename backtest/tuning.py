@@ -8,7 +8,7 @@ from slatepace.backtest import methods
 from slatepace.backtest.cases import Case
 from slatepace.backtest.measures import Slates
 from slatepace.backtest.methods import Method
-from slatepace.backtest.questions import Question
+from slatepace.backtest.visits import Visit
 
 OURS, OURS_OVER_TRAFFIC, OPTIMUM = "ours", "ours, over traffic", "exact optimum"
 ETAS = (0.25, 0.5, 1.0, 1.5, 2.0, 3.0, 5.0, 10.0)
@@ -20,14 +20,14 @@ BISECTIONS = 12
 
 class Bench(NamedTuple):
     cases: Sequence[Case]
-    questions: Sequence[Question]
+    visits: Sequence[Visit]
 
     def run(self, method: Method, level: float, setting: Any, start: int = 0) -> Slates:
         """Methods that learn see every case, and only slates from `start` on are judged."""
         pairs = itertools.islice(
             zip(self.cases, method(self.cases, level, setting), strict=True), start, None
         )
-        return Slates([case.slate(rows, level) for case, rows in pairs], self.questions[start:])
+        return Slates([case.slate(rows, level) for case, rows in pairs], self.visits[start:])
 
 
 Tuner = Callable[[Bench, Method, float], Any]

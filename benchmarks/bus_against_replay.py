@@ -11,7 +11,7 @@ from pathlib import Path
 
 import bus_workload as workload
 from cluster import Bus, scratch_broker, until
-from slatepace.agents.state import differences
+from support.tables import differences
 
 MAPPING = ["--mapping", Path(__file__).parent.parent / "examples" / "mappings" / "movielens.toml"]
 POLICY = """

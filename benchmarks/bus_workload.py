@@ -9,11 +9,11 @@ from collections import deque
 
 from aiokafka import AIOKafkaProducer
 
-from slatepace.agents.state import read_state
 from slatepace.schemas.inputs import Event, Item
 from slatepace.schemas.policy import Policy
 from slatepace.streams.kafka.topics import MAX_RECORD_BYTES
 from slatepace.streams.local.pipeline import Pipeline
+from support.tables import read_state
 
 TYPES = {"impression": 50, "click": 18, "skip": 12, "view": 12, "like": 3, "purchase": 4, "dislike": 1}
 POLICY = {

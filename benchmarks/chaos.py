@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import bus_workload as workload
 from cluster import Bus, scratch_broker, until
-from slatepace.agents.state import differences, read_state
 from slatepace.streams.kafka import envelope
 from slatepace.streams.kafka.reading import read_topic
+from support.tables import differences, read_state
 
 ITEMS = 500
 EVENTS_PER_USER = 40

@@ -6,12 +6,12 @@ import copy
 import numpy as np
 
 from methods import interval, markdown
-from slatepace.agents.answer import Answer
 from slatepace.backtest.audience import HIDDEN_OBJECTIVES, START, Audience
 from slatepace.backtest.intervals import UserBootstrap, estimate
 from slatepace.backtest.training import train_model
 from slatepace.engine.models.settings import TrainSettings
 from slatepace.files.log import Log
+from slatepace.ranking.answer import Answer
 from slatepace.schemas.fields import DAY
 from slatepace.schemas.inputs import Event
 from slatepace.schemas.policy import Policy

@@ -4,9 +4,9 @@ import numpy as np
 
 from methods import interval, markdown
 from real_logs import parser, replayed, setup
+from slatepace.backtest.costs import Judge
 from slatepace.backtest.intervals import estimate
 from slatepace.backtest.measures import TAKEN
-from slatepace.backtest.pricing import Judge
 from slatepace.backtest.recording import POLICY
 from slatepace.schemas.policy import Policy
 
@@ -26,10 +26,10 @@ def main():
     for name in flags.logs:
         log, study, model = setup(name, flags)
         variants = {label: Policy(relevance_budget=0, new_items=each) for label, each in SETTINGS.items()}
-        questions, recording = replayed(log, study, model, {POLICY: variants[POLICY]} | variants)
-        judge, known, found = Judge(questions, 0), set(model.scorer.items), {}
+        visits, recording = replayed(log, study, model, {POLICY: variants[POLICY]} | variants)
+        judge, known, found = Judge(visits, 0), set(model.scorer.items), {}
         for label in SETTINGS:
-            slates = [each.slate for each in recording.served(label, questions)]
+            slates = [each.slate for each in recording.served(label, visits)]
             new_hits = [
                 sum(t for i, t in zip(s.ids, s.outcomes[:, TAKEN], strict=True) if i not in known)
                 for s in slates

@@ -110,8 +110,8 @@ def noisy_front(cases, axes, rng):
 def examine(name, flags, axes):
     rng, probe, trios = np.random.default_rng(0), CurveProbe(promoting(), None, False), []
 
-    def watch(work, question):
-        probe.watch(work.task, question)
+    def watch(work, visit):
+        probe.watch(work.task, visit)
         trios.append(three_quotas(work.task))
 
     replayed(*setup(name, flags), {POLICY: promoting(relevance_budget=0, feedback=0)}, watch)

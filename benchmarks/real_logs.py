@@ -3,10 +3,10 @@
 import argparse
 from pathlib import Path
 
-from slatepace.agents.arms import stable_fraction
 from slatepace.backtest.recording import Recording
-from slatepace.backtest.study import Study, questions_for, split_time
+from slatepace.backtest.study import Study, split_time, visits_for
 from slatepace.backtest.training import train_model
+from slatepace.engine.hashing import stable_fraction
 from slatepace.engine.models.settings import TrainSettings
 from slatepace.files.log import open_log
 from slatepace.files.mapping import load_mapping
@@ -76,6 +76,6 @@ def promoting(share=0.3, **keys):
 
 def replayed(log, study, model, variants, watch=None):
     """Puts the test period's requests to each policy."""
-    questions, recording = questions_for(log, study, model.card.positive_types)[1], Recording(variants, watch)
-    recording.run(log, model, questions)
-    return questions, recording
+    visits, recording = visits_for(log, study, model.card.positive_types)[1], Recording(variants, watch)
+    recording.run(log, model, visits)
+    return visits, recording

@@ -11,12 +11,12 @@ import numpy as np
 from rocksdict import Options, Rdict
 
 from slatepace.agents.partition import Delivery, Partition
-from slatepace.agents.snapshot import Snapshot
 from slatepace.engine.models.sasrec import SasrecScorer
 from slatepace.engine.models.scorer import Model
 from slatepace.engine.models.settings import TrainSettings
 from slatepace.schemas.inputs import Event, Item, Request
 from slatepace.schemas.policy import Policy
+from slatepace.state.snapshot import Snapshot
 from slatepace.streams.kafka.settings import KEPT_RECORD_BYTES
 from slatepace.streams.local.pipeline import Pipeline
 from timing import Row, best_seconds, table

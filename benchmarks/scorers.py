@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from methods import markdown
 from real_logs import ROOT, parser, promoting, setup
 from slatepace.backtest.report import write_findings
-from slatepace.backtest.study import questions_for, run_backtest
+from slatepace.backtest.study import run_backtest, visits_for
 from slatepace.backtest.training import as_indices, histories_of
 from slatepace.backtest.tuning import OURS
 from slatepace.files.log import Log
@@ -22,16 +22,16 @@ def with_supplied_scores(log, study, model):
     """Stands in for a team's own ranker: each request brings the best candidates by the model's logits."""
     index, requests = {item: number for number, item in enumerate(model.scorer.items)}, []
     histories = histories_of(log, model.card.positive_types, np.inf)
-    for question in questions_for(log, study, model.card.positive_types)[1]:
-        entries = histories.get(question.request.user_id, [])
+    for visit in visits_for(log, study, model.card.positive_types)[1]:
+        entries = histories.get(visit.request.user_id, [])
         past = np.array(
-            [index[item] for time, _, item in entries if time < question.time and item in index], int
+            [index[item] for time, _, item in entries if time < visit.time and item in index], int
         )
         scores = model.scorer.start([past], 0).score(None)[0]
         scores[past] = -np.inf
         best = np.argsort(-scores)[:SUPPLIED]
         listed = CandidateList.of([model.scorer.items[n] for n in best], scores[best].tolist())
-        requests.append(question.request.model_copy(update={"candidates": listed}))
+        requests.append(visit.request.model_copy(update={"candidates": listed}))
     return Log.of([*log.events(), *requests], log.item_versions)
 
 

@@ -17,7 +17,7 @@ from slatepace.cli.common import (
     training_progress,
 )
 from slatepace.cli.log_options import Columns, ItemsFile, MappingFile, PolicyFile, RequestsFile, Sets
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import SettingsError
 
 if TYPE_CHECKING:
     from slatepace.engine.models.scorer import Model
@@ -63,7 +63,7 @@ def backtest(
 ) -> None:
     """Price a policy's rules on a log, and write report.html, results.json and tuned-policy.toml."""
     if bool(events) == bool(broker or prefix or since or until):
-        raise InputError("give either EVENTS, or --broker with any of --prefix, --since and --until")
+        raise SettingsError("give either EVENTS, or --broker with any of --prefix, --since and --until")
 
     from slatepace.backtest.report import write_findings
     from slatepace.backtest.study import Study, run_backtest

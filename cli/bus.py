@@ -10,7 +10,7 @@ import typer
 
 from slatepace.cli.bus_options import Broker, Prefix, Since, Timeout, Wait, since_time
 from slatepace.cli.log_options import Columns, MappingFile, Sets
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import SettingsError
 
 CONTROLS_TO_SPACES = bytes.maketrans(bytes(range(32)), b" " * 32)
 
@@ -85,7 +85,7 @@ def send(
     if str(file) != "-":
         messages = file_messages(topic.value, file, load_mapping(mapping, columns, sets))
     elif mapping or columns or sets:
-        raise InputError("--mapping, --column and --set need a file; piped lines are sent as they are")
+        raise SettingsError("--mapping, --column and --set need a file; piped lines are sent as they are")
     else:
         messages = piped_messages(topic.value, sys.stdin.buffer)
     with Client(settings) as client:
@@ -114,7 +114,7 @@ def tail(
     from slatepace.streams.kafka.topics import PUBLIC
 
     if topic not in PUBLIC:
-        raise InputError(f"there is no topic {topic!r}; the topics are {', '.join(PUBLIC)}")
+        raise SettingsError(f"there is no topic {topic!r}; the topics are {', '.join(PUBLIC)}")
     records = read_records(BusSettings.read(broker=broker, prefix=prefix), topic, since_time(since), follow)
     values = (record.value for record in records if record.value is not None)
     for value in islice(values, count):

@@ -41,7 +41,7 @@ Until = Annotated[
 def since_time(since: str | None, flag: str = "--since") -> float | None:
     import time
 
-    from slatepace.schemas.errors import InputError
+    from slatepace.schemas.errors import SettingsError
     from slatepace.schemas.fields import SECONDS_PER_UNIT, as_epoch_seconds, as_seconds
 
     if since is None:
@@ -50,4 +50,4 @@ def since_time(since: str | None, flag: str = "--since") -> float | None:
         is_age = since.endswith(tuple(SECONDS_PER_UNIT))
         return time.time() - as_seconds(since) if is_age else as_epoch_seconds(since)
     except ValueError as error:
-        raise InputError(f"{flag} {since}: {error}") from None
+        raise SettingsError(f"{flag} {since}: {error}") from None

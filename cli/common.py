@@ -27,12 +27,12 @@ OutFolder = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folde
 def from_flags(kind: type[Settings], **flags: Any) -> Settings:
     from pydantic import ValidationError
 
-    from slatepace.schemas.errors import InputError, describe
+    from slatepace.schemas.errors import SettingsError, describe
 
     try:
         return kind.model_validate({name: value for name, value in flags.items() if value is not None})
     except ValidationError as error:
-        raise InputError(describe(error)) from None
+        raise SettingsError(describe(error)) from None
 
 
 @contextmanager

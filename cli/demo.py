@@ -7,7 +7,7 @@ import typer
 from slatepace.cli.common import Seed, training_progress
 
 if TYPE_CHECKING:
-    from slatepace.agents.answer import Answer
+    from slatepace.ranking.answer import Answer
     from slatepace.schemas.inputs import Item
 
 PAST_VISITS, LIVE_VISITS = 2500, 150
@@ -19,11 +19,11 @@ def demo(seed: Seed = 0) -> None:
         "A simulated music audience. The first run compiles the inner loops, which takes a minute or two."
     )
 
-    from slatepace.agents.answer import Answer
     from slatepace.backtest.audience import START, Audience
     from slatepace.backtest.training import train_model
     from slatepace.engine.models.settings import TrainSettings
     from slatepace.files.log import Log
+    from slatepace.ranking.answer import Answer
     from slatepace.schemas.fields import DAY, MINUTE
     from slatepace.schemas.policy import Policy
     from slatepace.schemas.rules import Quota

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import typer
 
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import SlatepaceError
 
 
 @contextmanager
@@ -14,6 +14,6 @@ def reported_plainly() -> Iterator[None]:
         yield
     except BrokenPipeError:
         raise
-    except (InputError, OSError) as error:
+    except (SlatepaceError, OSError) as error:
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(2) from None

@@ -9,7 +9,7 @@ import typer
 
 from slatepace.cli.bus_options import Broker, Prefix, Since, Until, since_time
 from slatepace.cli.log_options import Columns, ItemsFile, MappingFile, Sets
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import SettingsError
 
 if TYPE_CHECKING:
     from slatepace.backtest.experiment import ExperimentResult
@@ -45,11 +45,11 @@ def experiment(
 ) -> None:
     """Compare the arms of an A/B test: quota shares, clicks, dwell and skips, with intervals."""
     if bool(events) != bool(recommendations):
-        raise InputError(
+        raise SettingsError(
             "give both EVENTS and --recommendations to read files, or neither to read the topics"
         )
     if events and (broker or prefix or since or until):
-        raise InputError("--broker, --prefix, --since and --until are for the topics, not for files")
+        raise SettingsError("--broker, --prefix, --since and --until are for the topics, not for files")
 
     from slatepace.backtest.experiment import compare_arms
     from slatepace.files.log import open_log
@@ -63,7 +63,7 @@ def experiment(
     try:
         seconds = as_seconds(window)
     except ValueError as error:
-        raise InputError(f"--window {window}: {error}") from None
+        raise SettingsError(f"--window {window}: {error}") from None
     rules, served_model = read_policy(policy), load_model(model) if model else None
     log = open_log(events or [], items, None, load_mapping(mapping, columns, sets))
     if recommendations:

@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from slatepace.agents.explain import explain
-from slatepace.schemas.errors import InputError
+from slatepace.ranking.explain import explain
+from slatepace.schemas.errors import SlatepaceError
 from slatepace.schemas.inputs import Item
 from slatepace.schemas.outputs import Pacing, Recommendation
 
@@ -22,7 +22,7 @@ def _find(request_id: str, read: Reader, place: str) -> tuple[Recommendation, li
     answers = map(Recommendation.model_validate_json, _holding(request_id, read("recommendations")))
     answer = next((answer for answer in answers if answer.request_id == request_id), None)
     if answer is None:
-        raise InputError(f"{place} holds no answer to the request {request_id!r}")
+        raise SlatepaceError(f"{place} holds no answer to the request {request_id!r}")
     # A request that was answered twice has two sets of pacing events; the first belongs to the first answer.
     placed = {(item.position, item.item_id) for item in answer.items}
     steps: dict[int, Pacing] = {}

@@ -7,7 +7,7 @@ import typer
 
 from slatepace.cli.bus import InputTopic
 from slatepace.cli.bus_options import Broker, Prefix, Since, Timeout, Wait, since_time
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import SettingsError
 
 
 def forget(
@@ -45,7 +45,7 @@ def explain(
     if replay is None:
         typer.echo(explain_from_bus(request_id, broker, prefix, since_time(since)))
     elif broker or since:
-        raise InputError("--from reads a folder, and cannot be given with --broker or --since")
+        raise SettingsError("--from reads a folder, and cannot be given with --broker or --since")
     else:
         typer.echo(explain_from_folder(request_id, replay))
 

@@ -13,7 +13,7 @@ from slatepace.files.log import open_topic
 from slatepace.files.mapping import Mapping
 from slatepace.files.policy import read_policy
 from slatepace.files.topics import read_messages
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import MessageError
 from slatepace.schemas.outputs import DeadLetter
 from slatepace.streams.kafka.client import Client, encode
 from slatepace.streams.kafka.topics import INPUTS
@@ -31,7 +31,7 @@ def piped_messages(topic: str, lines: Iterable[bytes]) -> Iterator[BaseModel]:
         if payload := line.strip():
             try:
                 yield check(topic, payload, time.time())
-            except InputError as error:
+            except MessageError as error:
                 yield DeadLetter.of(payload, str(error), "standard input", number)
 
 
@@ -41,7 +41,7 @@ def send_all(client: Client, topic: str, messages: Iterable[BaseModel], source: 
         if not isinstance(message, DeadLetter):
             try:
                 key, value = encode(topic, message)
-            except InputError as error:
+            except MessageError as error:
                 message = DeadLetter.of(message.model_dump_json().encode(), str(error), source, None)
             else:
                 client.send_bytes(topic, key, value)
@@ -53,7 +53,7 @@ def send_all(client: Client, topic: str, messages: Iterable[BaseModel], source: 
         first_refusal = first_refusal or f"{place}{message.reason}"
     client.flush()
     if refused and not sent:
-        raise InputError(f"{source}: no line could be used; {first_refusal}")
+        raise MessageError(f"{source}: no line could be used; {first_refusal}")
     typer.echo(f"Sent {sent:,} to {client.settings.topic(topic)}.")
     if refused:
         typer.echo(f"{refused:,} went to {client.settings.topic('dead-letters')}; the first, {first_refusal}")
@@ -68,9 +68,9 @@ def resend_all(client: Client, path: Path, fallback_topic: str | None) -> bool:
         topic = name if name in INPUTS else fallback_topic
         try:
             if topic is None:
-                raise InputError(f"it came from {letter.source}, so it needs --topic")
+                raise MessageError(f"it came from {letter.source}, so it needs --topic")
             if letter.truncated:
-                raise InputError("only its beginning was kept")
+                raise MessageError("only its beginning was kept")
             payload = letter.payload()
             key, _ = encode(topic, check(topic, payload, time.time()))
         except ValueError as error:

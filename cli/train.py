@@ -26,8 +26,8 @@ def train(
     device: Device = "cpu",
 ) -> None:
     """Train a relevance model on a log. Of the policy it reads only positive_types."""
-    from slatepace.backtest.questions import Period
     from slatepace.backtest.training import train_model
+    from slatepace.backtest.visits import Period
     from slatepace.engine.models.settings import TrainSettings
     from slatepace.files.log import open_log
     from slatepace.files.mapping import load_mapping

@@ -14,7 +14,7 @@ from pydantic_core import from_json
 
 from slatepace.files.mapping import Format
 from slatepace.files.tables import ABSENT, Table
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import FileError
 from slatepace.schemas.fields import DAY
 
 REMEMBERED_CELLS = 1 << 15
@@ -172,7 +172,7 @@ class Cells:
             return self._epoch(
                 datetime.strptime(whole[1] if (whole := WHOLE_FLOAT.fullmatch(text)) else text, layout)
             )
-        except InputError:
+        except FileError:
             raise
         except (ValueError, OverflowError, re.error):
             raise ValueError(f"{self.column}: {text!r} is not a time written as {layout}") from None
@@ -211,8 +211,8 @@ class Cells:
     def _texts(self) -> Iterator[tuple[int, str]]:
         return ((number, entry) for number, entry in self._entries() if type(entry) is str)
 
-    def _ambiguous(self, example: tuple[int, str], cause: str, setting: str) -> InputError:
-        return InputError(
+    def _ambiguous(self, example: tuple[int, str], cause: str, setting: str) -> FileError:
+        return FileError(
             f"{self.table.path}, line {example[0]}: {self.column} {example[1]!r} {cause}. "
             f"In a --mapping file, write {setting}"
         )

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, RootModel, StrictInt, Validat
 from slatepace.engine.models.network import checked_device
 from slatepace.engine.models.scorer import Model
 from slatepace.engine.models.semantic_ids import SemanticIdScorer
-from slatepace.schemas.errors import InputError, describe
+from slatepace.schemas.errors import ModelError, describe
 from slatepace.schemas.model_card import ModelCard
 
 TABLE_FILE, OPTIONS_FILE = "semantic_ids.json", "slatepace.json"
@@ -29,23 +29,23 @@ def read_language_model(name: str, device: str) -> Model:
     try:
         from transformers import AutoModelForCausalLM
     except ImportError:
-        raise InputError(f"hf:{name} needs the transformers extra: pip install 'transformers>=5'") from None
+        raise ModelError(f"hf:{name} needs the transformers extra: pip install 'transformers>=5'") from None
     place = checked_device(device)
     try:
         table = _parsed(name, TABLE_FILE, Table)
         if table is None:
-            raise InputError(f"has no {TABLE_FILE}, which maps each item id to its token ids")
+            raise ModelError(f"has no {TABLE_FILE}, which maps each item id to its token ids")
         options = _parsed(name, OPTIONS_FILE, Options) or Options()
         loaded: Any = AutoModelForCausalLM.from_pretrained(
             name, use_safetensors=True, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
         )
         network, loading = loaded
         if missing := loading["missing_keys"]:
-            raise InputError(f"its weights lack {min(missing)}")
+            raise ModelError(f"its weights lack {min(missing)}")
         scorer = SemanticIdScorer(network.to(place), table.root, options.max_history)
         scorer.check_against_plain_pass()
     except Exception as error:  # transformers reports a bad folder with many unrelated types
-        raise InputError(f"hf:{name}: {error}") from error
+        raise ModelError(f"hf:{name}: {error}") from error
     return Model(scorer, options.card)
 
 
@@ -56,4 +56,4 @@ def _parsed(name: str, file: str, schema: type[Parsed]) -> Parsed | None:
     try:
         return schema.model_validate_json(Path(path).read_bytes()) if path else None
     except ValidationError as error:
-        raise InputError(f"{file}: {describe(error)}") from None
+        raise ModelError(f"{file}: {describe(error)}") from None

@@ -11,7 +11,7 @@ from typing import Any, Self
 from slatepace.files.mapping import Mapping
 from slatepace.files.messages import MODELS, Source, check_columns
 from slatepace.files.spool import EVENT, REQUEST, Spool
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import FileError
 from slatepace.schemas.inputs import Event, Item, Request
 from slatepace.schemas.outputs import DeadLetter
 
@@ -80,7 +80,7 @@ def open_log(
     """Reads every file once. With a requests file, event rows give no requests."""
     mapping = mapping or Mapping()
     if len({path.resolve() for path in events}) < len(events):
-        raise InputError("an event file is named twice, and its events would count twice")
+        raise FileError("an event file is named twice, and its events would count twice")
     sources = [
         Source(path, mapping, "events", "items")
         if requests
@@ -122,7 +122,7 @@ class TopicFile:
 def open_topic(topic: str, path: Path, mapping: Mapping) -> TopicFile:
     """For `items`, only the latest version of each."""
     if topic not in MODELS:
-        raise InputError(f"a log holds {', '.join(MODELS)}, not {topic!r}")
+        raise FileError(f"a log holds {', '.join(MODELS)}, not {topic!r}")
     sources = [Source(path, mapping, topic)]
     check_columns(sources, mapping)
     return TopicFile(topic, _log_of(sources))

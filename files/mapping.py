@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from slatepace.files.text import read_toml, validated
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import FileError
 from slatepace.schemas.fields import Duration, as_labels
 from slatepace.schemas.inputs import Event, Item, Request
 from slatepace.schemas.match import Condition
@@ -130,5 +130,5 @@ def _pairs(flag: str, shape: str, given: Sequence[str] | None) -> list[tuple[str
     parts = [text.partition("=") for text in given or ()]
     for field, sign, value in parts:
         if not field or not sign:
-            raise InputError(f"{flag} {field}{sign}{value}: should be written {flag} {shape}")
+            raise FileError(f"{flag} {field}{sign}{value}: should be written {flag} {shape}")
     return [(field.strip(), value.strip()) for field, _, value in parts]

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from slatepace.files.mapping import FIELDS, EventRule, Mapping, Rule
 from slatepace.files.rows import Frame, MissingColumn, Model, RowReader
 from slatepace.files.tables import Line, as_bytes, open_table
-from slatepace.schemas.errors import InputError, describe
+from slatepace.schemas.errors import FileError, describe
 from slatepace.schemas.fields import refuse_future
 from slatepace.schemas.inputs import Event, Item, Request
 from slatepace.schemas.outputs import DeadLetter
@@ -67,7 +67,7 @@ class Source:
         if not has_messages:
             causes = [f"line {letter.offset}: {letter.reason}" for letter in self.dead_letters[:1]]
             causes.append("the mapping's filters drop every row" if has_rows else "it has only a header")
-            raise InputError(f"{self.table.path}: no usable line; {causes[0]}")
+            raise FileError(f"{self.table.path}: no usable line; {causes[0]}")
 
     def _frames(self, lines: list[Line]) -> list[tuple[Model, Frame]]:
         """Halves a batch until each bad line stands alone. A line counts whole or not at all."""
@@ -78,7 +78,7 @@ class Source:
             if self.is_catalogue and self.table.delimiter:
                 _refuse_totals(frames[0][1])
             return frames
-        except InputError:
+        except FileError:
             raise
         except ValueError as error:
             if half := len(lines) // 2:
@@ -115,7 +115,7 @@ def _validated(model: Model, frame: Frame, explain: bool) -> Frame:
     if model is not Item:
         try:
             refuse_future(max(filter(None, checked.get("timestamp", ())), default=0), time.time())
-        except InputError as error:
+        except FileError as error:
             raise ValueError(str(error)) from None  # a fault of the line, not of the file
     return frame if model is Request else Frame(frame.lines, checked)
 

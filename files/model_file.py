@@ -13,7 +13,7 @@ from slatepace.engine.models.sasrec import SasrecScorer
 from slatepace.engine.models.scorer import Model
 from slatepace.engine.models.settings import TrainSettings
 from slatepace.engine.models.weights import Weights
-from slatepace.schemas.errors import InputError, describe
+from slatepace.schemas.errors import ModelError, describe
 from slatepace.schemas.model_card import ModelCard
 
 FORMAT_KEY, FORMAT = "slatepace_format", 1
@@ -32,7 +32,7 @@ def save_model(path: str | Path, model: Model) -> None:
     """Replaces the file in one step, so that a worker which watches it never reads half a model."""
     path, scorer = Path(path), model.scorer
     if not isinstance(scorer, SasrecScorer):
-        raise InputError(f"only a SASRec can be saved as a model file, not a {type(scorer).__name__}")
+        raise ModelError(f"only a SASRec can be saved as a model file, not a {type(scorer).__name__}")
     description = Description(
         version=scorer.version, settings=scorer.settings, card=model.card, items=list(scorer.items)
     )
@@ -55,20 +55,20 @@ def read_model(path: Path, device: str) -> Model:
         with safetensors.safe_open(path, "numpy") as file:
             found = (file.metadata() or {}).get(FORMAT_KEY)
             if found is None:
-                raise InputError("not a Slatepace model; make one with `slatepace train`")
+                raise ModelError("not a Slatepace model; make one with `slatepace train`")
             if found != str(FORMAT):
-                raise InputError(f"model format {found} needs a newer Slatepace; this one reads {FORMAT}")
+                raise ModelError(f"model format {found} needs a newer Slatepace; this one reads {FORMAT}")
             description = Description.model_validate_json(file.get_tensor("description").tobytes())
             weights = Weights(*map(file.get_tensor, Weights._fields))
         scorer = SasrecScorer(description.items, weights, description.settings, device)
     except (safetensors.SafetensorError, TypeError) as error:
-        raise InputError(f"{path}: corrupt, or not a safetensors file ({error})") from None
+        raise ModelError(f"{path}: corrupt, or not a safetensors file ({error})") from None
     except ValidationError as error:
-        raise InputError(f"{path}: corrupt description ({describe(error)})") from None
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise ModelError(f"{path}: corrupt description ({describe(error)})") from None
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from None
     if scorer.version != description.version:
-        raise InputError(
+        raise ModelError(
             f"{path}: corrupt; its content hashes to {scorer.version}, not {description.version}"
         )
     return Model(scorer, description.card)

@@ -9,7 +9,7 @@ import numpy as np
 
 from slatepace.engine.models.scorer import Model, Scorer
 from slatepace.files.model_file import read_model, save_model
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import ModelError
 
 __all__ = ["load_model", "save_model"]
 
@@ -26,7 +26,7 @@ def load_model(spec: str | Path, device: str = "cpu") -> Model:
     elif re.fullmatch(r"[\w.]+:[\w.]+", spec):
         model = _imported(spec)
     else:
-        raise InputError(f"{spec}: no such model file; give a file, package.module:name or hf:FOLDER")
+        raise ModelError(f"{spec}: no such model file; give a file, package.module:name or hf:FOLDER")
     _rehearse(spec, model.scorer)
     return model
 
@@ -40,17 +40,17 @@ def _imported(spec: str) -> Model:
         if isinstance(found, type) or (callable(found) and not isinstance(found, Scorer)):
             found = found()
     except Exception as error:
-        raise InputError(f"{spec}: cannot be loaded ({type(error).__name__}: {error})") from error
+        raise ModelError(f"{spec}: cannot be loaded ({type(error).__name__}: {error})") from error
     model = found if isinstance(found, Model) else Model(found)
     if not isinstance(model.scorer, Scorer):
-        raise InputError(
+        raise ModelError(
             f"{spec}: a {type(model.scorer).__name__} is no scorer; it needs version, items and start"
         )
     items = model.scorer.items
     if not len(items) or len(set(items)) < len(items) or not all(isinstance(item, str) for item in items):
-        raise InputError(f"{spec}: items should be distinct strings, at least one")
+        raise ModelError(f"{spec}: items should be distinct strings, at least one")
     if not isinstance(model.scorer.version, str):
-        raise InputError(f"{spec}: version should be a string")
+        raise ModelError(f"{spec}: version should be a string")
     return model
 
 
@@ -62,7 +62,7 @@ def _rehearse(spec: str, scorer: Scorer) -> None:
         session.advance(np.array([0, -1]))
         listed = session.score(np.array([[0, -1, 0]] * 2))
     except Exception as error:
-        raise InputError(f"{spec}: a trial request failed ({type(error).__name__}: {error})") from error
+        raise ModelError(f"{spec}: a trial request failed ({type(error).__name__}: {error})") from error
     for scores, shape in ((whole, (2, len(scorer.items))), (listed, (2, 3))):
         if not isinstance(scores, np.ndarray) or scores.shape != shape or not np.isfinite(scores).all():
-            raise InputError(f"{spec}: in a trial request, score should give a finite array of shape {shape}")
+            raise ModelError(f"{spec}: in a trial request, score should give a finite array of shape {shape}")

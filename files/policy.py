@@ -5,12 +5,16 @@ from pathlib import Path
 import tomli_w
 
 from slatepace.files.text import read_toml
+from slatepace.schemas.errors import FileError, PolicyError
 from slatepace.schemas.learning import SIGNALS
 from slatepace.schemas.policy import Policy
 
 
 def read_policy(path: Path | None) -> Policy:
-    return Policy() if path is None else read_toml(path, Policy)
+    try:
+        return Policy() if path is None else read_toml(path, Policy)
+    except FileError as error:
+        raise PolicyError(str(error)) from None
 
 
 def write_policy(path: Path, policy: Policy) -> None:

@@ -10,7 +10,7 @@ from slatepace.files.cells import Cells, Reader
 from slatepace.files.fields import condition_test, field_reader
 from slatepace.files.mapping import EventRule, Mapping, Rule, Where
 from slatepace.files.tables import ABSENT, Line, Table
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import FileError
 from slatepace.schemas.fields import as_epoch_seconds
 from slatepace.schemas.inputs import Event, Item, Request
 
@@ -39,7 +39,7 @@ class Frame(NamedTuple):
         ]
 
 
-class MissingColumn(InputError):
+class MissingColumn(FileError):
     def __init__(self, table: Table, name: str, field: str | None = None) -> None:
         listed = ", ".join(column or '""' for column in table.columns[:SHOWN_COLUMNS])
         text = f"{table.path}: no column {name!r}. Its columns are: {listed}."

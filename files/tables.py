@@ -13,7 +13,7 @@ from pydantic_core import from_json, to_json
 
 from slatepace.files.mapping import Format
 from slatepace.files.text import UNICODE, encoding_of, numbered_lines, open_bytes
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import FileError
 from slatepace.schemas.fields import MAX_MESSAGE_BYTES
 
 DELIMITERS = ",;\t|"
@@ -56,7 +56,7 @@ class Table(ABC):
     def find(self, name: str) -> str | None:
         alike = [column for column in self.columns if plain(column) == plain(name)]
         if len(alike) > 1 and alike.count(name) != 1:
-            raise InputError(f"{self.path}: {len(alike)} columns could be {name!r}; rename all but one")
+            raise FileError(f"{self.path}: {len(alike)} columns could be {name!r}; rename all but one")
         return name if name in alike else next(iter(alike), None)
 
     def cells(self, column: str, lines: Iterable[Line]) -> list[Any]:
@@ -78,7 +78,7 @@ class Delimited(Table):
             if isinstance(cells, list)
         ]
         if not readings:
-            raise InputError(f"{path}: no usable line")
+            raise FileError(f"{path}: no usable line")
         self.header_line, self.delimiter, self.columns = max(
             readings, key=lambda reading: _likeness_to_header(reading[2], names)
         )
@@ -149,7 +149,7 @@ class JsonLines(Table):
         self.columns = list(keys)
         if not keys:
             first = next((f"; line {number}: {row}" for number, row, _ in self), "")
-            raise InputError(f"{path}: no usable line (JSON Lines has one object on each){first}")
+            raise FileError(f"{path}: no usable line (JSON Lines has one object on each){first}")
 
     def __iter__(self) -> Iterator[Line]:
         for number, text in numbered_lines(self.path, self.encoding):
@@ -170,7 +170,7 @@ class Parquet(Table):
         self.path = path
         self.columns = next((list(row) for _, row, _ in self), [])
         if not self.columns:
-            raise InputError(f"{path}: no usable line")
+            raise FileError(f"{path}: no usable line")
 
     def __iter__(self) -> Iterator[Line]:
         import polars as pl  # slow to import, and only Parquet needs it
@@ -182,7 +182,7 @@ class Parquet(Table):
                 rows = chain.from_iterable(batch.iter_rows(named=True) for batch in batches)
                 yield from ((number, row, row) for number, row in enumerate(rows, 1))
         except pl.exceptions.PolarsError as error:
-            raise InputError(f"{self.path}: damaged Parquet file: {error}") from None
+            raise FileError(f"{self.path}: damaged Parquet file: {error}") from None
 
 
 def open_table(path: Path, settings: Format, wanted: Collection[str]) -> Table:
@@ -191,7 +191,7 @@ def open_table(path: Path, settings: Format, wanted: Collection[str]) -> Table:
     if start.startswith(b"PAR1"):
         return Parquet(path)
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise InputError(f"{path}: is a workbook or a zip archive; save it as CSV")
+        raise FileError(f"{path}: is a workbook or a zip archive; save it as CSV")
     if start.lstrip().startswith(b"{") or {".jsonl", ".ndjson", ".json"} & set(
         map(str.lower, path.suffixes[-2:])
     ):

@@ -12,7 +12,7 @@ from typing import IO, Any, TypeVar, cast
 import charset_normalizer
 from pydantic import BaseModel, ValidationError
 
-from slatepace.schemas.errors import InputError, describe
+from slatepace.schemas.errors import FileError, describe
 from slatepace.schemas.fields import MAX_MESSAGE_BYTES
 
 GZIP_MAGIC = b"\x1f\x8b"
@@ -27,13 +27,13 @@ Settings = TypeVar("Settings", bound=BaseModel)
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     if not path.is_file():
         cause = "is a folder or a pipe, not a file" if path.exists() else "no such file"
-        raise InputError(f"{path}: {cause}")
+        raise FileError(f"{path}: {cause}")
     with path.open("rb") as stream:
         try:
             is_packed = stream.peek().startswith(GZIP_MAGIC)
             yield cast(IO[bytes], gzip.GzipFile(fileobj=stream)) if is_packed else stream
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise InputError(f"{path}: damaged gzip file: {error}") from None
+            raise FileError(f"{path}: damaged gzip file: {error}") from None
 
 
 def encoding_of(path: Path, among: list[str] = UNICODE_OR_WINDOWS) -> str:
@@ -55,7 +55,7 @@ def numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
                     rest = text.readline(MAX_MESSAGE_BYTES + 1)
                 yield number, line
         except UnicodeError as error:
-            raise InputError(f"{path}: is not {encoding} text: {error}") from None
+            raise FileError(f"{path}: is not {encoding} text: {error}") from None
 
 
 def read_toml(path: Path, model: type[Settings]) -> Settings:
@@ -63,11 +63,11 @@ def read_toml(path: Path, model: type[Settings]) -> Settings:
     try:
         return validated(tomllib.loads(text), model, str(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path}: not valid TOML: {error}") from None
+        raise FileError(f"{path}: not valid TOML: {error}") from None
 
 
 def validated(given: Any, model: type[Settings], place: str) -> Settings:
     try:
         return model.model_validate(given)
     except ValidationError as error:
-        raise InputError(f"{place}: {describe(error)}") from None
+        raise FileError(f"{place}: {describe(error)}") from None

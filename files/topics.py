@@ -7,7 +7,7 @@ from typing import IO, Self, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from slatepace.files.text import UNICODE, encoding_of, numbered_lines
-from slatepace.schemas.errors import InputError, describe
+from slatepace.schemas.errors import FileError, describe
 
 OUTPUT_TOPICS = ("recommendations", "pacing", "fronts", "dead-letters")
 
@@ -53,4 +53,4 @@ def read_messages(path: Path, model: type[Message]) -> Iterator[Message]:
             if line.strip():
                 yield model.model_validate_json(line)
         except ValidationError as error:
-            raise InputError(f"{path}, line {number}: {describe(error)}") from None
+            raise FileError(f"{path}, line {number}: {describe(error)}") from None

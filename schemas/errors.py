@@ -1,4 +1,4 @@
-"""The error for input that a user can put right."""
+"""The errors that Slatepace raises. Each names the place and the cause."""
 
 from pydantic import ValidationError
 
@@ -6,8 +6,36 @@ SHOWN_FAULTS = 5
 SHOWN_CHARACTERS = 60
 
 
-class InputError(ValueError):
-    """Names the place and the cause. Commands print it without a traceback."""
+class SlatepaceError(ValueError):
+    """The base of every error that a caller can put right. Commands print it without a traceback."""
+
+
+class PolicyError(SlatepaceError):
+    """A policy is invalid, or cannot be used with this catalogue."""
+
+
+class MessageError(SlatepaceError):
+    """An event, item or request is invalid."""
+
+
+class FileError(SlatepaceError):
+    """A log, catalogue or mapping file cannot be read."""
+
+
+class ModelError(SlatepaceError):
+    """A model cannot be trained, saved or loaded."""
+
+
+class BrokerError(SlatepaceError):
+    """Kafka cannot be reached, refused an action, or has topics that cannot be used."""
+
+
+class StateError(SlatepaceError):
+    """Stored state is damaged, or of a newer format than this version reads."""
+
+
+class SettingsError(SlatepaceError):
+    """A flag, environment variable or argument is invalid."""
 
 
 def describe(error: ValidationError) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, StringConstraints, WithJsonSchema
 
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import MessageError
 
 MAX_MESSAGE_BYTES = 8_000_000
 MAX_CANDIDATES = 100_000
@@ -60,7 +60,7 @@ def as_epoch_seconds(value: Any) -> float:
 def refuse_future(timestamp: float, now: float) -> None:
     """A time far ahead would make everything else look ancient."""
     if timestamp > now + MOST_CLOCK_SKEW:
-        raise InputError(
+        raise MessageError(
             f"timestamp: {(timestamp - now) / HOUR:,.1f} hours in the future, and the limit is one"
         )
 

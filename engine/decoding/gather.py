@@ -5,7 +5,7 @@ import numpy as np
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.compiled import compiled, inlined
 from slatepace.engine.decoding.pool import NO_CATEGORY, OPEN, SHOWN, Features, Pool
-from slatepace.engine.decoding.rules import Columns
+from slatepace.engine.decoding.rules import RuleArrays
 from slatepace.engine.decoding.shortlist import DEPTH
 
 FLOOR_SLATES = 5
@@ -54,7 +54,7 @@ def gather(
     scores: Floats,
     states: Ints,
     features: Features,
-    columns: Columns,
+    columns: RuleArrays,
     limits: Floats,
     k: int,
     floor: float,

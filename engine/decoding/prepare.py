@@ -6,10 +6,10 @@ from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.compiled import compiled
 from slatepace.engine.decoding.draft import draft_of
 from slatepace.engine.decoding.gather import gather, scale_of
-from slatepace.engine.decoding.kinds import Kinds
 from slatepace.engine.decoding.pool import BARRED, Features, Pool
+from slatepace.engine.decoding.quota_classes import QuotaClasses
 from slatepace.engine.decoding.ranking import best_first
-from slatepace.engine.decoding.rules import HIGH, LOW, Columns
+from slatepace.engine.decoding.rules import HIGH, LOW, RuleArrays
 from slatepace.engine.decoding.search import find_plan, improve_plan
 from slatepace.engine.decoding.shortlist import shortlist
 
@@ -38,7 +38,10 @@ def finite_scores(scores: Floats) -> Floats:
 def _shortlisted(scores: Floats, states: Ints, parts: tuple, limits: Floats, k: int) -> tuple[Pool, bool]:
     """A pool, and whether its plan keeps the rules. `parts` are plain tuples, which pass quicker."""
     amounts, keys, key_rule, is_count = parts[1]
-    features, columns = Features(*parts[0]), Columns(amounts, keys, key_rule, Kinds(*parts[2]), is_count)
+    features, columns = (
+        Features(*parts[0]),
+        RuleArrays(amounts, keys, key_rule, QuotaClasses(*parts[2]), is_count),
+    )
     listed = shortlist(scores, states, features.precedence, columns.kinds, k)
     floor, unit = scale_of(scores, states, listed, k)
     pool = gather(listed, scores, states, features, columns, limits, k, floor, unit)
@@ -49,7 +52,7 @@ def prepare(
     scores: Floats,
     states: Ints,
     features: Features,
-    columns: Columns,
+    columns: RuleArrays,
     limits: Floats,
     k: int,
     also: Ints | None = None,

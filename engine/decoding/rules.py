@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints, Mask
-from slatepace.engine.decoding.kinds import Kinds
+from slatepace.engine.decoding.quota_classes import QuotaClasses
 from slatepace.schemas.policy import DEFAULT_ETA
 
 # Columns of a table of limits. A cap's total is its number of excess items, so every rule bounds a total.
@@ -43,21 +43,23 @@ class Cap(NamedTuple):
 Rule = Bound | Cap
 
 
-class Columns(NamedTuple):
+class RuleArrays(NamedTuple):
     """What each candidate contributes."""
 
     amounts: Floats
     keys: Ints
     key_rule: Ints
-    kinds: Kinds
+    kinds: QuotaClasses
     is_count: Mask
 
-    def of(self, candidates: Ints) -> "Columns":
+    def of(self, candidates: Ints) -> "RuleArrays":
         amounts, keys = self.amounts.take(candidates, axis=0), self.keys.take(candidates, axis=0)
-        return self._replace(amounts=amounts, keys=keys, kinds=Kinds.of(self.kinds.labels.take(candidates)))
+        return self._replace(
+            amounts=amounts, keys=keys, kinds=QuotaClasses.of(self.kinds.labels.take(candidates))
+        )
 
 
-def columns_of(rules: Sequence[Rule], size: int) -> Columns:
+def columns_of(rules: Sequence[Rule], size: int) -> RuleArrays:
     if len(rules) > MAX_RULES:
         raise ValueError(f"{len(rules)} rules are more than the limit of {MAX_RULES}")
     amounts, kinds = np.zeros((size, len(rules))), np.zeros(size, np.int64)
@@ -78,7 +80,9 @@ def columns_of(rules: Sequence[Rule], size: int) -> Columns:
         is_count[index] = ((column == 0) | (column == 1)).all()
         bands = column.astype(np.int64) if is_count[index] else _bands(amounts[:, index])
         kinds = np.unique(kinds * (AMOUNT_BANDS + 1) + bands, return_inverse=True)[1]
-    return Columns(amounts, np.hstack(keys), np.array(key_rule, np.int64), Kinds.of(kinds), is_count)
+    return RuleArrays(
+        amounts, np.hstack(keys), np.array(key_rule, np.int64), QuotaClasses.of(kinds), is_count
+    )
 
 
 def _bands(amounts: Floats) -> Ints:

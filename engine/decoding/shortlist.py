@@ -4,15 +4,15 @@ import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.compiled import compiled
-from slatepace.engine.decoding.kinds import Kinds
 from slatepace.engine.decoding.pool import OPEN, SHOWN
+from slatepace.engine.decoding.quota_classes import QuotaClasses
 from slatepace.engine.decoding.ranking import best_among, best_first, is_below
 
 DEPTH = 100
 
 
 @compiled
-def shortlist(scores: Floats, states: Ints, precedence: Floats, kinds: Kinds, k: int) -> Ints:
+def shortlist(scores: Floats, states: Ints, precedence: Floats, kinds: QuotaClasses, k: int) -> Ints:
     """The best open candidates and the best k of each kind, with shown ones where a kind is short.
 
     Any other candidate has k better ones that count alike, so no best slate under counts needs it.

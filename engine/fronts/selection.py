@@ -7,7 +7,7 @@ from slatepace.engine.fronts.build import SUBPROBLEMS
 from slatepace.engine.fronts.moead import tchebycheff, weight_vectors
 
 
-class Menu:
+class PointSelector:
     """The points within the budget that keep the floors, or that come nearest to keeping them."""
 
     def __init__(self, values: Floats, kept: Floats, budget: float, floors: Floats) -> None:

@@ -5,10 +5,10 @@ import numpy as np
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.compiled import compiled
 from slatepace.engine.decoding.draft import breach_if_replaced, draft_of, replace, restart, total_breach
-from slatepace.engine.decoding.kinds import Kinds
 from slatepace.engine.decoding.objectives import measure
 from slatepace.engine.decoding.paced import slates_at
 from slatepace.engine.decoding.pool import Pool
+from slatepace.engine.decoding.quota_classes import QuotaClasses
 from slatepace.engine.decoding.shortlist import shortlist
 from slatepace.engine.fronts.moead import Scored
 from slatepace.engine.fronts.prices import PriceEncoding, deviations, share_kept
@@ -50,7 +50,7 @@ def _children(pool: Pool, mothers: Ints, fathers: Ints, dice: Floats) -> Ints:
 
 def _slates_of_the_best(pool: Pool, prices: Floats) -> Ints:
     """Decodes only the items that make the shortlist at some row of prices."""
-    is_open, kinds = np.zeros(len(pool.items), np.int8), Kinds.of(pool.kinds)
+    is_open, kinds = np.zeros(len(pool.items), np.int8), QuotaClasses.of(pool.kinds)
     terms, is_listed = np.array([*pool.traits.T, pool.relevance]), np.zeros(len(pool.items), bool)
     is_listed[pool.plan] = True
     for weights in np.column_stack([prices[:, :-1], np.ones(len(prices))]):

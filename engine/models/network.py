@@ -18,7 +18,7 @@ from slatepace.engine.models.weights import (
     Weights,
     recency_slopes,
 )
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import ModelError
 
 Dropout = Callable[[Tensor], Tensor]
 # Takes a block's number and its new keys and values; gives back all that the block may attend to.
@@ -27,9 +27,9 @@ Cache = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 def checked_device(name: str) -> torch.device:
     if name not in ("cpu", "cuda") and not (name.startswith("cuda:") and name[5:].isdecimal()):
-        raise InputError(f"device {name!r} should be cpu, cuda or cuda:N")
+        raise ModelError(f"device {name!r} should be cpu, cuda or cuda:N")
     if name != "cpu" and int(name[5:] or 0) >= torch.cuda.device_count():
-        raise InputError(f"device {name!r}: torch finds {torch.cuda.device_count()} CUDA devices; use cpu")
+        raise ModelError(f"device {name!r}: torch finds {torch.cuda.device_count()} CUDA devices; use cpu")
     return torch.device(name)
 
 

@@ -16,7 +16,7 @@ from slatepace.engine.models.scorer import Session
 from slatepace.engine.models.settings import TrainSettings
 from slatepace.engine.models.weights import Weights, random_weights, shapes
 from slatepace.engine.models.windows import latest_windows
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import ModelError
 
 if TYPE_CHECKING:
     from slatepace.engine.models.network import SasrecNetwork
@@ -30,9 +30,9 @@ class SasrecScorer:
     ) -> None:
         for array, (name, shape) in zip(weights, shapes(len(items), settings).items(), strict=True):
             if array.shape != shape or array.dtype != np.float32:
-                raise InputError(f"{name} should be float32 {shape}, not {array.dtype} {array.shape}")
+                raise ModelError(f"{name} should be float32 {shape}, not {array.dtype} {array.shape}")
             if not np.isfinite(array).all():
-                raise InputError(f"{name} holds NaN or infinite weights")
+                raise ModelError(f"{name} holds NaN or infinite weights")
         self.items, self.weights, self.settings = items, weights, settings
         digest = hashlib.sha256(json.dumps([list(items), settings.heads, settings.max_history]).encode())
         for array in weights:

@@ -10,7 +10,7 @@ import torch
 
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.models.trie import Subtree, Trie
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import ModelError
 
 MOST_TOKENS_PER_ITEM = 32
 
@@ -24,13 +24,13 @@ class SemanticIdScorer:
     def __init__(self, network: Any, table: Mapping[str, Sequence[int]], max_history: int = 50) -> None:
         config, known = network.config, network.get_input_embeddings().num_embeddings
         if not table:
-            raise InputError("the table of semantic ids is empty")
+            raise ModelError("the table of semantic ids is empty")
         for item, code in table.items():
             if not 0 < len(code) <= MOST_TOKENS_PER_ITEM or not all(0 <= token < known for token in code):
-                raise InputError(f"item {item!r} needs 1 to {MOST_TOKENS_PER_ITEM} token ids below {known}")
+                raise ModelError(f"item {item!r} needs 1 to {MOST_TOKENS_PER_ITEM} token ids below {known}")
         self.opening = getattr(config, "bos_token_id", None)
         if self.opening is None or not 0 <= self.opening < known:
-            raise InputError(f"the model's config needs a bos_token_id below {known}, to open each history")
+            raise ModelError(f"the model's config needs a bos_token_id below {known}, to open each history")
         self.network, self.max_history = network.eval(), max_history
         self.items: Sequence[str] = list(table)
         self.codes = [list(code) for code in table.values()]
@@ -38,7 +38,7 @@ class SemanticIdScorer:
         limits = (getattr(config, key, None) for key in ("max_position_embeddings", "sliding_window"))
         self.room = min((limit for limit in limits if limit), default=np.inf) - self.trie.longest + 1
         if self.room < 1:
-            raise InputError(f"an item of {self.trie.longest} tokens is longer than the model's context")
+            raise ModelError(f"an item of {self.trie.longest} tokens is longer than the model's context")
         digest = hashlib.sha256(json.dumps([self.items, self.codes, self.opening, max_history]).encode())
         for weight in network.parameters():
             digest.update(weight.detach().flatten().view(torch.uint8).cpu().numpy().data)
@@ -58,7 +58,7 @@ class SemanticIdScorer:
             chances = self.network(tokens).logits[0, -len(code) :].float().log_softmax(-1)
             plain = chances[range(len(code)), code].sum().item()
             if not abs(score - plain) < 1e-3:
-                raise InputError(
+                raise ModelError(
                     f"item {self.items[item]!r} scores {score:.4g} over the trie and {plain:.4g} in a plain "
                     "pass; the model must have finite weights and take position ids and a 4D attention mask"
                 )

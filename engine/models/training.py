@@ -10,7 +10,7 @@ from slatepace.engine.models.sasrec import SasrecScorer
 from slatepace.engine.models.settings import TrainSettings
 from slatepace.engine.models.validation import Validation
 from slatepace.engine.models.weights import Weights, random_weights
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import ModelError
 
 __all__ = ["TrainSettings", "train_sasrec"]
 
@@ -34,12 +34,12 @@ def train_sasrec(
     """
     histories = [np.asarray(history) for history in histories if len(history)]
     if all(len(history) < 2 for history in histories):
-        raise InputError("training needs a user with at least two positive events")
+        raise ModelError("training needs a user with at least two positive events")
     if len(set(items)) < len(items):
-        raise InputError("the vocabulary names an item twice")
+        raise ModelError("the vocabulary names an item twice")
     events = np.concatenate(histories)
     if events.min() < 0 or events.max() >= len(items):
-        raise InputError(f"a history holds an index outside the vocabulary of {len(items)} items")
+        raise ModelError(f"a history holds an index outside the vocabulary of {len(items)} items")
 
     rng = np.random.default_rng([settings.seed, len(events)])
     validation = Validation(histories, len(items), settings.max_history, rng)
@@ -69,7 +69,7 @@ def _log_counts(histories: Sequence[Ints], item_count: int) -> Floats:
 def _inherit(weights: Weights, items: Sequence[str], settings: TrainSettings, earlier: SasrecScorer) -> None:
     for key in ("width", "blocks", "heads"):
         if (theirs := getattr(earlier.settings, key)) != (ours := getattr(settings, key)):
-            raise InputError(f"the model to continue from has {key} {theirs}, not {ours}")
+            raise ModelError(f"the model to continue from has {key} {theirs}, not {ours}")
     places = {item: place for place, item in enumerate(earlier.items)}
     old = np.array([places.get(item, -1) for item in items])
     known = np.flatnonzero(old >= 0)
@@ -86,7 +86,7 @@ def _best_weights(
     for epoch in range(1, settings.epochs + 1):
         learner.run_epoch(validation.remaining)
         if not all(parameter.isfinite().all() for parameter in learner.averaged.parameters()):
-            raise InputError(f"training diverged in epoch {epoch}; lower learning_rate")
+            raise ModelError(f"training diverged in epoch {epoch}; lower learning_rate")
         ndcg = validation.ndcg(learner.averaged)
         report(epoch, ndcg)
         if ndcg > best_ndcg * (1 + LEAST_GAIN):

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 
 from aiokafka import AIOKafkaProducer
 
-from slatepace.agents.answer import Answer
-from slatepace.agents.pacing import Workings, pacing_of
+from slatepace.ranking.answer import Answer
+from slatepace.ranking.pacing import PacingRecord, pacing_of
 from slatepace.streams.kafka.outbox import Outbox, let_sends_out
 from slatepace.streams.kafka.rush import Rush
 from slatepace.streams.kafka.settings import BusSettings
@@ -29,7 +29,7 @@ class AnswerOutbox(Outbox):
     def __init__(self, producer: AIOKafkaProducer, settings: BusSettings, pacing: Outbox, rush: Rush) -> None:
         super().__init__(producer, settings)
         self._pacing, self._rush = pacing, rush
-        self._unwritten: deque[Workings] = deque()
+        self._unwritten: deque[PacingRecord] = deque()
         self._owed = 0
         self._unsent: list[tuple[str, list[bytes]]] = []
         self._sending = asyncio.Lock()

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from slatepace.agents.router import partition_of
-from slatepace.schemas.errors import InputError, describe
+from slatepace.schemas.errors import BrokerError, MessageError, describe
 from slatepace.schemas.export import TOPIC_MODELS
 from slatepace.schemas.fields import MAX_MESSAGE_BYTES
 from slatepace.schemas.inputs import Forget, Request
@@ -42,11 +42,11 @@ Message = BaseModel | Mapping[str, Any]
 
 def _validated(topic: str, message: Message) -> Any:
     if topic not in TOPIC_MODELS:
-        raise InputError(f"there is no topic {topic!r}; messages go to {', '.join(INPUTS)}")
+        raise MessageError(f"there is no topic {topic!r}; messages go to {', '.join(INPUTS)}")
     try:
         return TOPIC_MODELS[topic].model_validate(message)
     except ValidationError as error:
-        raise InputError(f"{topic}: {describe(error)}") from None
+        raise MessageError(f"{topic}: {describe(error)}") from None
 
 
 def encode(topic: str, message: Message) -> tuple[bytes | None, bytes]:
@@ -55,7 +55,7 @@ def encode(topic: str, message: Message) -> tuple[bytes | None, bytes]:
     key = getattr(checked, KEY_FIELDS[topic]) if topic in KEY_FIELDS else None
     value = checked.__pydantic_serializer__.to_json(checked, exclude_defaults=True)
     if len(value) > MAX_MESSAGE_BYTES:
-        raise InputError(f"{topic}: a message of {len(value):,} bytes is over {MAX_MESSAGE_BYTES:,}")
+        raise MessageError(f"{topic}: a message of {len(value):,} bytes is over {MAX_MESSAGE_BYTES:,}")
     return None if key is None else key.encode(), value
 
 
@@ -115,7 +115,7 @@ class Client:
         try:
             order = Forget(user_id=user_id)
         except ValidationError as error:
-            raise InputError(describe(error)) from None
+            raise MessageError(describe(error)) from None
         record = Envelope(1, "forget", [Entry(0, 0, order.model_dump_json().encode())])
         self.send_bytes("inbox", None, envelope.encode(record), partition_of(order, self._count("inbox")))
 
@@ -209,7 +209,7 @@ class Client:
     def _reconnect(self) -> None:
         """An admin client never forgets a group's coordinator, which moves when its broker goes."""
         time.sleep(0.5)
-        with suppress(InputError):
+        with suppress(BrokerError):
             stale, self._admin = self._admin, connect(KafkaAdminClient, self.settings)
             stale.close()
 

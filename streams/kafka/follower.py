@@ -6,10 +6,10 @@ import time
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
-from slatepace.agents.snapshot import Snapshot
 from slatepace.schemas.inputs import Item
 from slatepace.schemas.outputs import Front
 from slatepace.schemas.policy import Policy
+from slatepace.state.snapshot import Snapshot
 from slatepace.streams.kafka.metrics import FRONT_AGE, QUOTA_MATCHES
 from slatepace.streams.kafka.rush import Rush
 from slatepace.streams.kafka.settings import BusSettings

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from slatepace.agents.batch import RequestBatch
 from slatepace.agents.partition import handle_together
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import StateError
 from slatepace.schemas.inputs import Event, Request
 from slatepace.streams.kafka import metrics
 from slatepace.streams.kafka.shard import Letter, Shard
@@ -25,7 +25,7 @@ async def handle(
     try:
         runs = [(shard.partition, deliveries) for shard, (_, deliveries) in read.items()]
         answered = handle_together(runs, RequestBatch(first.partition.snapshot))
-    except (OSError, MemoryError, InputError):
+    except (OSError, MemoryError, StateError):
         # The disk, the memory or a stored record of a newer format: no message is to blame.
         raise
     except Exception as error:

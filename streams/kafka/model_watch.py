@@ -4,9 +4,9 @@ import asyncio
 import logging
 from pathlib import Path
 
-from slatepace.agents.snapshot import Snapshot
 from slatepace.engine.models.scorer import Model
 from slatepace.files.models import load_model
+from slatepace.state.snapshot import Snapshot
 from slatepace.streams.kafka.metrics import MODEL_LOADS
 
 log = logging.getLogger(__name__)

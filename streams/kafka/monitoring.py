@@ -11,7 +11,7 @@ from typing import Any
 
 from prometheus_client import MetricsHandler
 
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import SettingsError
 
 # Their debug logs hold messages and credentials, and their info logs are tables for a terminal.
 LIBRARIES = ("faust", "mode", "aiokafka", "kafka", "numba", "asyncio")
@@ -84,6 +84,6 @@ def listen(address: str, is_alive: Callable[[], bool], is_ready: Callable[[], bo
     try:
         server = ThreadingHTTPServer((host or "127.0.0.1", int(port)), Handler)
     except (OSError, OverflowError) as error:
-        raise InputError(f"cannot listen on {address}: {error}") from None
+        raise SettingsError(f"cannot listen on {address}: {error}") from None
     threading.Thread(target=server.serve_forever, daemon=True).start()
     return server

@@ -5,7 +5,7 @@ from contextlib import closing
 from typing import Any
 
 from kafka import KafkaConsumer, TopicPartition
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import BrokerError
 from slatepace.streams.kafka.settings import BusSettings
 from slatepace.streams.kafka.topics import TOPICS, connect, plain_errors
 
@@ -33,7 +33,9 @@ def read_records(
     topic = settings.topic(name)
     with plain_errors(settings), closing(open_consumer(settings)) as consumer:
         if topic not in consumer.topics():
-            raise InputError(f"there is no topic {topic} at {settings.broker}; `worker` and `send` create it")
+            raise BrokerError(
+                f"there is no topic {topic} at {settings.broker}; `worker` and `send` create it"
+            )
         partitions = [TopicPartition(topic, number) for number in consumer.partitions_for_topic(topic)]
         consumer.assign(partitions)
         ends = consumer.end_offsets(partitions)

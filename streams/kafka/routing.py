@@ -11,11 +11,11 @@ from operator import attrgetter
 from aiokafka import ConsumerRecord, TopicPartition
 
 from slatepace.agents.router import check, partition_of
-from slatepace.agents.snapshot import Snapshot
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import MessageError
 from slatepace.schemas.fields import MAX_MESSAGE_BYTES
 from slatepace.schemas.inputs import LONG_REQUEST_BYTES, Item, Request
 from slatepace.schemas.policy import Policy
+from slatepace.state.snapshot import Snapshot
 from slatepace.streams.kafka import envelope
 from slatepace.streams.kafka.envelope import Entry, Envelope
 from slatepace.streams.kafka.membership import Membership
@@ -90,7 +90,7 @@ class Router:
                     runs[self._partition_for(name, entry)].append(entry)
                 else:
                     await self._share(name, record)
-            except InputError as error:
+            except MessageError as error:
                 await self._outbox.refuse(
                     record.value or b"", str(error), name, batch.partition, record.offset
                 )

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from aiokafka import TopicPartition
 
-from slatepace.agents.tables import Checkpoint
+from slatepace.state.tables import Checkpoint
 from slatepace.streams.kafka.membership import Membership
 from slatepace.streams.kafka.metrics import CHECKPOINTS
 from slatepace.streams.kafka.outbox import Outbox

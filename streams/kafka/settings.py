@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, FilePath, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from slatepace.schemas.errors import InputError, describe
+from slatepace.schemas.errors import SettingsError, describe
 from slatepace.schemas.fields import DAY, as_seconds
 
 ADDRESS = r"[\w.:\[\]-]+:\d{1,5}"
@@ -62,7 +62,7 @@ class BusSettings(BaseSettings):
         try:
             return cls(**{name: value for name, value in flags.items() if value is not None})
         except ValidationError as error:
-            raise InputError(f"settings: {describe(error)}") from None
+            raise SettingsError(f"settings: {describe(error)}") from None
 
     @property
     def servers(self) -> list[str]:
@@ -89,7 +89,7 @@ class BusSettings(BaseSettings):
                 password = self.tls_key_password.get_secret_value() if self.tls_key_password else ""
                 context.load_cert_chain(self.tls_cert_file, self.tls_key_file, password)
         except ssl.SSLError as error:
-            raise InputError(f"settings: the TLS files cannot be read: {error}") from None
+            raise SettingsError(f"settings: the TLS files cannot be read: {error}") from None
         return context
 
     def connection(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import faust
 import rocksdict
 from faust.stores import rocksdb
 
-from slatepace.agents.recent import Recent
+from slatepace.state.cache import LruCache
 
 MB = 2**20
 # What Python adds to each record that is kept.
@@ -84,7 +84,7 @@ class Slice:
 
     def __init__(self, db: rocksdict.Rdict, folder: Path, kept_bytes: int) -> None:
         self._db = db
-        self._written: Recent[bytes] = Recent(kept_bytes)
+        self._written: LruCache[bytes] = LruCache(kept_bytes)
         self._marker = folder / MARKER
         # Records on their way to the changelog, which reads must see and the disk must not yet.
         self.in_flight: dict[str, bytes | None] = {}

@@ -12,7 +12,7 @@ from kafka.errors import KafkaError, TopicAlreadyExistsError, for_code
 
 from kafka import KafkaAdminClient
 from slatepace.agents.router import PARTITIONS
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import BrokerError
 from slatepace.schemas.fields import MAX_MESSAGE_BYTES
 from slatepace.streams.kafka.settings import BusSettings
 
@@ -66,7 +66,7 @@ def plain_errors(settings: BusSettings) -> Iterator[None]:
     try:
         yield
     except KafkaError as error:
-        raise InputError(f"Kafka at {settings.broker}: {error}") from None
+        raise BrokerError(f"Kafka at {settings.broker}: {error}") from None
 
 
 def connect(kind: Callable[..., C], settings: BusSettings, **options: Any) -> C:
@@ -88,7 +88,7 @@ def connect(kind: Callable[..., C], settings: BusSettings, **options: Any) -> C:
         # A broker hangs up straight after refusing a login, and the client may notice only that.
         hung_up = settings.sasl_password is not None and "disconnected" in str(cause)
         hint = " (as when authentication failed: check the SASL user name and password)" if hung_up else ""
-        raise InputError(f"cannot connect to Kafka at {settings.broker}: {cause}{hint}") from None
+        raise BrokerError(f"cannot connect to Kafka at {settings.broker}: {cause}{hint}") from None
     finally:
         bootstrap_log.removeHandler(complaints)
 
@@ -138,7 +138,7 @@ def create_topics(admin: KafkaAdminClient, settings: BusSettings) -> Layout:
     """Creates the topics that are missing. Several processes may do so at once."""
     existing = find_topics(admin, settings).partitions
     if "changelog" in existing and "inbox" not in existing:
-        raise InputError(
+        raise BrokerError(
             f"topic {settings.topic('inbox')} is missing, but {settings.topic('changelog')} is there and "
             "refers to its offsets; delete the changelog too, or use another prefix"
         )
@@ -152,7 +152,7 @@ def create_topics(admin: KafkaAdminClient, settings: BusSettings) -> Layout:
         for outcome in admin.create_topics(missing, raise_errors=False)["topics"]:
             if outcome["error_code"] not in (0, TopicAlreadyExistsError.errno):
                 cause = outcome["error_message"] or for_code(outcome["error_code"]).__name__
-                raise InputError(f"topic {outcome['name']} cannot be created: {cause}")
+                raise BrokerError(f"topic {outcome['name']} cannot be created: {cause}")
         admin.wait_for_topics(list(missing), timeout_ms=60_000)
     return find_topics(admin, settings)
 
@@ -184,4 +184,4 @@ def check_topics(admin: KafkaAdminClient, settings: BusSettings, layout: Layout)
         if layout.partitions[name] != expected
     ]
     if faults:
-        raise InputError("; ".join(faults))
+        raise BrokerError("; ".join(faults))

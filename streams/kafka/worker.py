@@ -16,8 +16,8 @@ from typing import Any
 from aiokafka import TopicPartition
 
 from slatepace.agents.partition import Partition
-from slatepace.agents.snapshot import Snapshot
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import SettingsError
+from slatepace.state.snapshot import Snapshot
 from slatepace.streams.kafka.answers import AnswerOutbox
 from slatepace.streams.kafka.app import App
 from slatepace.streams.kafka.builder import Builder
@@ -29,7 +29,6 @@ from slatepace.streams.kafka.metrics import LAG, READY
 from slatepace.streams.kafka.model_watch import ModelWatch
 from slatepace.streams.kafka.monitoring import listen, log_as_json
 from slatepace.streams.kafka.outbox import Outbox, open_producer
-from slatepace.streams.kafka.rehearsal import rehearse
 from slatepace.streams.kafka.routing import Router
 from slatepace.streams.kafka.rush import Rush
 from slatepace.streams.kafka.saving import Saver
@@ -37,6 +36,7 @@ from slatepace.streams.kafka.settings import KEPT_ENCODED_BYTES, KEPT_RECORD_BYT
 from slatepace.streams.kafka.shard import Shard
 from slatepace.streams.kafka.topics import STEP_SHARE, Layout, administering, check_topics, create_topics
 from slatepace.streams.kafka.transport import Batch, Consumer
+from slatepace.streams.warm_up import warm_up
 
 log = logging.getLogger(__name__)
 
@@ -218,7 +218,9 @@ def _sole_use_of_data_dir(settings: WorkerSettings) -> Iterator[None]:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise InputError(f"{settings.data_dir} is in use; give each worker its own --data-dir") from None
+            raise SettingsError(
+                f"{settings.data_dir} is in use; give each worker its own --data-dir"
+            ) from None
         yield
 
 
@@ -235,7 +237,7 @@ def run_worker(settings: WorkerSettings) -> None:
             check_topics(admin, settings, layout)
         watch = ModelWatch(settings.model, settings.device) if settings.model else None
         model = watch.load() if watch else None
-        rehearse(model)
+        warm_up(model)
 
         async def serve() -> None:
             try:

@@ -5,19 +5,19 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import cast
 
 from slatepace.agents import front, router
-from slatepace.agents.answer import Answer
 from slatepace.agents.batch import RequestBatch
 from slatepace.agents.decode import Work
 from slatepace.agents.partition import Delivery, Partition, handle_together
-from slatepace.agents.records import NEVER
-from slatepace.agents.snapshot import Snapshot
 from slatepace.engine.decoding.loop import DECODERS, DecoderFactory
 from slatepace.engine.models.scorer import Model
-from slatepace.schemas.errors import InputError
+from slatepace.ranking.answer import Answer
+from slatepace.schemas.errors import MessageError
 from slatepace.schemas.fields import MINUTE
 from slatepace.schemas.inputs import Event, Item, Request
 from slatepace.schemas.outputs import DeadLetter, Front
 from slatepace.schemas.policy import Policy
+from slatepace.state.records import NEVER
+from slatepace.state.snapshot import Snapshot
 
 REFRESH_EVERY = MINUTE
 MOST_QUEUED = 2000
@@ -67,7 +67,7 @@ class Pipeline:
             if type(message) is Event or type(message) is Request:
                 try:
                     self._advance_clock(message, received_at)
-                except InputError as error:
+                except MessageError as error:
                     yield DeadLetter.of(
                         message.model_dump_json(exclude_none=True).encode(), str(error), "log", None
                     )

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from slatepace.agents.answer import Answer
 from slatepace.files.log import Log
 from slatepace.files.topics import TopicWriter
+from slatepace.ranking.answer import Answer
 from slatepace.schemas.outputs import DeadLetter, Front
 from slatepace.streams.local.pipeline import Pipeline
 from slatepace.streams.local.timeline import as_it_happened

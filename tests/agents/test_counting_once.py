@@ -9,12 +9,12 @@ import pytest
 from slatepace.agents import router
 from slatepace.agents.group import MOST_CELLS
 from slatepace.agents.partition import Delivery, Origin, Partition
-from slatepace.agents.records import User, decode
-from slatepace.agents.snapshot import Snapshot
-from slatepace.agents.state import differences, read_state
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import SlatepaceError
 from slatepace.schemas.inputs import Expire, Forget, Request
+from slatepace.state.records import User, decode
+from slatepace.state.snapshot import Snapshot
 from support.serving import NOW, event
+from support.tables import differences, read_state
 
 
 def writes_of(checkpoint, rng):
@@ -121,7 +121,7 @@ def test_a_user_who_expires_after_being_encoded_ahead_is_deleted():
 
 
 def test_a_record_of_another_format_is_refused():
-    with pytest.raises(InputError, match="has format 2; this version reads 1"):
+    with pytest.raises(SlatepaceError, match="has format 2; this version reads 1"):
         decode(User, b"\x02\x80")
 
 
@@ -136,7 +136,7 @@ def test_a_record_of_another_format_is_refused():
 def test_the_router_names_what_is_wrong(change, cause):
     fields = {"user_id": 7, "item_id": 8.0, "type": "click", "timestamp": NOW}
     assert router.check("events", json.dumps(fields).encode(), NOW).item_id == "8"
-    with pytest.raises(InputError, match=cause):
+    with pytest.raises(SlatepaceError, match=cause):
         router.check("events", json.dumps(fields | change).encode(), NOW)
 
 

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 from slatepace.agents import preference, taste
-from slatepace.agents.records import User, decode, user_key
-from slatepace.agents.state import differences, read_state
 from slatepace.backtest.audience import HIDDEN_OBJECTIVES, START, Audience
 from slatepace.engine.preference.evidence import return_weights
 from slatepace.schemas.fields import DAY, HOUR
 from slatepace.schemas.inputs import Event
 from slatepace.schemas.learning import SIGNALS
+from slatepace.state.records import User, decode, user_key
 from slatepace.streams.local.pipeline import Pipeline
 from support.serving import NOW, Shop, event
+from support.tables import differences, read_state
 
 KINDS = ["impression", "click", "skip", "view", "like", "purchase", "return", "dislike", "undo", "complete"]
 

@@ -6,10 +6,10 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from slatepace.agents.arms import arm_of
-from slatepace.agents.explain import explain
+from slatepace.ranking.explain import explain
 from slatepace.schemas.fields import DAY, HOUR
 from slatepace.schemas.inputs import Item, Request
+from slatepace.state.snapshot import arm_of
 from support.serving import NOW, Shop, event, policy_of
 
 INDIE = 'match = { tags = "indie" }\n'

@@ -7,18 +7,19 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from slatepace.agents import sums, view
-from slatepace.agents.catalogue import Catalogue
 from slatepace.agents.offer import Offer
 from slatepace.agents.partition import Delivery, Partition
-from slatepace.agents.recent import Recent
-from slatepace.agents.records import User
-from slatepace.agents.snapshot import Snapshot
 from slatepace.engine.models.cpu_session import CpuSession
 from slatepace.engine.models.scorer import Model
 from slatepace.schemas.candidates import CandidateList, pack_ids
 from slatepace.schemas.inputs import Forget, Item, Request
 from slatepace.schemas.outputs import Pacing
+from slatepace.state import item_arrays as view
+from slatepace.state import sums
+from slatepace.state.cache import LruCache
+from slatepace.state.catalogue import Catalogue
+from slatepace.state.records import User
+from slatepace.state.snapshot import Snapshot
 from support.scorers import random_sasrec
 from support.serving import NOW, Shop, event
 
@@ -61,7 +62,7 @@ def test_keeping_records_changes_no_checkpoint(kept_bytes):
 
 
 def test_the_oldest_kept_records_make_room():
-    recent = Recent(100)
+    recent = LruCache(100)
     for key in "abc":
         recent.put(key, User(user_id=key), 40)
     assert [recent.take(key)[1] for key in "abcc"] == [0, 40, 40, 0]

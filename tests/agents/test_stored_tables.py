@@ -7,12 +7,12 @@ import pytest
 
 from slatepace.agents.partition import Delivery, Partition
 from slatepace.agents.router import partition_of
-from slatepace.agents.snapshot import Snapshot
-from slatepace.agents.state import read_state
 from slatepace.schemas.inputs import Request
 from slatepace.schemas.outputs import Front
+from slatepace.state.snapshot import Snapshot
 from support.serving import NOW, Shop, event, policy_of
 from support.stored_tables import POLICY
+from support.tables import read_state
 
 
 @pytest.fixture

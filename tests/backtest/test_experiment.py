@@ -2,7 +2,7 @@ import pytest
 from scipy.stats import binom, binomtest
 
 from slatepace.backtest.experiment import compare_arms
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import SlatepaceError
 from slatepace.schemas.inputs import Event, Item
 from slatepace.schemas.policy import Policy
 from support.experiments import HALVES, alarms, answer, simulate
@@ -92,9 +92,9 @@ def test_every_pair_of_three_arms_is_compared():
 
 
 def test_nothing_to_compare_stops():
-    with pytest.raises(InputError, match="at least two"):
+    with pytest.raises(SlatepaceError, match="at least two"):
         compare_arms(Policy(), [], [])
-    with pytest.raises(InputError, match="no recommendation names"):
+    with pytest.raises(SlatepaceError, match="no recommendation names"):
         compare_arms(POLICY, [answer("1", "u", "other", "a")], [])
 
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from slatepace.backtest.comparison import gap_at_equal_exposure
-from slatepace.backtest.questions import Asking, answered, logged_requests, session_starts
 from slatepace.backtest.recording import POLICY, without
 from slatepace.backtest.study import Study, split_time
 from slatepace.backtest.training import histories_of, repeat_rate
+from slatepace.backtest.visits import VisitSettings, answered, logged_requests, session_starts
 from slatepace.engine.models.scorer import Model
 from slatepace.files.log import Log
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import SlatepaceError
 from slatepace.schemas.fields import DAY, HOUR, POSITIVE_TYPES
 from slatepace.schemas.inputs import Event, Item, Request
 from slatepace.schemas.model_card import ModelCard
@@ -18,13 +18,13 @@ from support.serving import NOW, event, policy_of
 
 
 def slates_of(findings, label=POLICY):
-    return [each.slate.ids for each in findings.recording.served(label, findings.questions)]
+    return [each.slate.ids for each in findings.recording.served(label, findings.visits)]
 
 
 def test_planted_future_events_change_no_earlier_slate(simulated):
     honest = simulated.backtest()
-    moment = honest.questions[150].time
-    users = sorted({question.request.user_id for question in honest.questions})
+    moment = honest.visits[150].time
+    users = sorted({visit.request.user_id for visit in honest.visits})
     planted = [
         Event(user_id=user, item_id=item, type="share", timestamp=moment + delay)
         for user in users
@@ -49,7 +49,7 @@ def test_the_price_matches_a_count_by_hand(simulated, findings):
     for each in simulated.messages:
         if isinstance(each, Event) and each.type == "click":
             taken.setdefault(each.request_id, set()).add(each.item_id)
-    wanted = [taken.get(question.request.request_id, set()) for question in findings.questions]
+    wanted = [taken.get(visit.request.request_id, set()) for visit in findings.visits]
     indie, (price,) = {item.item_id for item in simulated.items if item.tags}, findings.results.prices
     before, after = slates_of(findings, without(price.rule)), slates_of(findings)
 
@@ -119,7 +119,7 @@ def test_too_little_data_gives_no_figure(simulated):
     ],
 )
 def test_a_quota_that_matches_nothing_stops_the_run(simulated, match, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(SlatepaceError, match=message):
         simulated.backtest(policy=policy_of(f'[[quota]]\nname = "q"\nmatch = {match}\nmin_count = 1'))
 
 
@@ -129,7 +129,7 @@ def test_a_model_that_has_seen_the_test_period_is_refused():
         Model(None, ModelCard(trained_until=NOW - 5)),
     )
     assert split_time(log, Study(), model) == NOW - 4
-    with pytest.raises(InputError, match="has seen the answers"):
+    with pytest.raises(SlatepaceError, match="has seen the answers"):
         split_time(log, Study(split=0.5), model)
 
 
@@ -143,27 +143,35 @@ def test_a_basket_is_one_outcome_and_a_later_return_marks_it():
             event("return", "a"),
         ]
     )
-    questions = answered(
-        log, session_starts(log, NOW - 2 * DAY, NOW, Asking()), POSITIVE_TYPES, Asking(), NOW + 1
+    visits = answered(
+        log,
+        session_starts(log, NOW - 2 * DAY, NOW, VisitSettings()),
+        POSITIVE_TYPES,
+        VisitSettings(),
+        NOW + 1,
     )
-    assert [(question.taken, question.is_returning) for question in questions] == [
+    assert [(visit.taken, visit.is_returning) for visit in visits] == [
         (["a", "b"], True),
         (["d"], True),
     ]
-    assert [(each.value, each.returned) for each in questions[0].outcomes.values()] == [(6, True), (6, False)]
+    assert [(each.value, each.returned) for each in visits[0].outcomes.values()] == [(6, True), (6, False)]
 
 
 def test_an_event_logged_twice_is_one_outcome():
     log = Log.of([event("purchase", "a", value=2, event_id="e")] * 2)
-    (question,) = answered(log, session_starts(log, 0, NOW + 1, Asking()), POSITIVE_TYPES, Asking(), NOW + 1)
-    assert question.outcomes["a"].value == 2
+    (visit,) = answered(
+        log, session_starts(log, 0, NOW + 1, VisitSettings()), POSITIVE_TYPES, VisitSettings(), NOW + 1
+    )
+    assert visit.outcomes["a"].value == 2
 
 
 def test_a_click_counts_for_its_own_request_alone():
     requests = [Request(request_id=name, user_id="ann", timestamp=NOW - 60) for name in "xy"]
     log = Log.of([*requests, event("click", "a", request_id="x"), event("click", "b")])
-    questions = answered(log, logged_requests(log, 0, NOW, Asking()), POSITIVE_TYPES, Asking(), NOW + 1)
-    assert {each.request.request_id: sorted(each.taken) for each in questions} == {
+    visits = answered(
+        log, logged_requests(log, 0, NOW, VisitSettings()), POSITIVE_TYPES, VisitSettings(), NOW + 1
+    )
+    assert {each.request.request_id: sorted(each.taken) for each in visits} == {
         "x": ["a", "b"],
         "y": ["b"],
     }

@@ -6,7 +6,7 @@ import pytest
 
 from slatepace.files.log import open_log, open_topic
 from slatepace.files.mapping import load_mapping
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import FileError
 from slatepace.schemas.fields import MAX_MESSAGE_BYTES
 from slatepace.schemas.inputs import Event
 
@@ -115,7 +115,7 @@ def test_a_broken_json_list_is_not_taken_for_an_id(save, mapping):
     ids=range(11),
 )
 def test_a_file_that_cannot_be_used_stops(save, content, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(FileError, match=message):
         open_log([save(content)])
 
 
@@ -126,7 +126,7 @@ def test_paths_that_cannot_be_used_stop(save, tmp_path):
         ([tmp_path], "folder"),
         ([path, path], "twice"),
     ):
-        with pytest.raises(InputError, match=message):
+        with pytest.raises(FileError, match=message):
             open_log(paths)
 
 
@@ -150,10 +150,10 @@ def test_paths_that_cannot_be_used_stop(save, tmp_path):
     ],
 )
 def test_a_mistake_in_a_mapping_stops(save, mapping, text, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(FileError, match=message):
         open_log([save(HEADER + "u,i,click,1\n")], mapping=mapping(text))
 
 
 def test_a_flag_without_an_equals_sign_stops():
-    with pytest.raises(InputError, match="should be written --column ours=theirs"):
+    with pytest.raises(FileError, match="should be written --column ours=theirs"):
         load_mapping(None, ["user_id"])

@@ -13,7 +13,7 @@ from slatepace.engine.models.sasrec import SasrecScorer
 from slatepace.engine.models.scorer import Model
 from slatepace.engine.models.semantic_ids import SemanticIdScorer
 from slatepace.files.models import load_model, save_model
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import ModelError
 from slatepace.schemas.model_card import ModelCard
 from support.scorers import language_model, names, random_sasrec, random_table, save_language_model
 
@@ -89,7 +89,7 @@ def test_damage_anywhere_in_the_weights_or_any_cut_is_noticed(path):
     flipped = [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in range(1000, 15_000, 997)]
     for content in (*flipped, *(whole[:cut] for cut in (0, 4, 100, -1)), b"user,item\n1,2\n"):
         path.write_bytes(content)
-        with pytest.raises(InputError, match="corrupt"):
+        with pytest.raises(ModelError, match="corrupt"):
             load_model(path)
 
 
@@ -111,7 +111,7 @@ def test_an_unusable_file_is_named_with_its_fault(path, changes, metadata, cause
         if array is not None
     }
     safetensors.numpy.save_file(tensors, path, metadata and {"slatepace_format": metadata})
-    with pytest.raises(InputError, match=f"model.safetensors: .*{cause}"):
+    with pytest.raises(ModelError, match=f"model.safetensors: .*{cause}"):
         load_model(path)
 
 
@@ -139,7 +139,7 @@ def test_an_import_path_names_a_scorer_a_model_or_a_factory(name):
     ],
 )
 def test_a_bad_spec_is_a_plain_error(spec, cause):
-    with pytest.raises(InputError, match=cause):
+    with pytest.raises(ModelError, match=cause):
         load_model(spec)
 
 
@@ -167,7 +167,7 @@ def test_a_hugging_face_folder_scores_as_the_model_that_was_saved(tmp_path):
 def test_a_bad_hugging_face_folder_is_a_plain_error(tmp_path, file, content, cause):
     spec = save_language_model(tmp_path)
     (tmp_path / file).write_bytes(content) if content else (tmp_path / file).unlink()
-    with pytest.raises(InputError, match=cause):
+    with pytest.raises(ModelError, match=cause):
         load_model(spec)
 
 
@@ -175,11 +175,11 @@ def test_pickled_weights_are_never_read(tmp_path):
     spec = save_language_model(tmp_path)
     torch.save(safetensors.torch.load_file(tmp_path / "model.safetensors"), tmp_path / "pytorch_model.bin")
     (tmp_path / "model.safetensors").unlink()
-    with pytest.raises(InputError, match="safetensors"):
+    with pytest.raises(ModelError, match="safetensors"):
         load_model(spec)
 
 
 def test_without_transformers_the_error_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(InputError, match="needs the transformers extra"):
+    with pytest.raises(ModelError, match="needs the transformers extra"):
         load_model(f"hf:{tmp_path}")

@@ -4,7 +4,7 @@ import pytest
 
 from slatepace.files.policy import read_policy, write_policy
 from slatepace.files.topics import OUTPUT_TOPICS, TopicWriter, read_messages
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import SlatepaceError
 from slatepace.schemas.outputs import DeadLetter
 from slatepace.schemas.policy import Policy
 
@@ -60,7 +60,7 @@ def test_a_written_policy_reads_back_and_holds_no_defaults(save, tmp_path):
     ids=range(4),
 )
 def test_a_bad_policy_names_the_file_and_the_cause(save, text, message):
-    with pytest.raises(InputError, match=f"policy.toml: {message}"):
+    with pytest.raises(SlatepaceError, match=f"policy.toml: {message}"):
         read_policy(save(text, "policy.toml"))
 
 
@@ -75,5 +75,5 @@ def test_a_failed_run_keeps_the_last_ones_output(tmp_path):
 
 
 def test_a_bad_line_of_output_is_named(save):
-    with pytest.raises(InputError, match="line 2: source: Field required"):
+    with pytest.raises(SlatepaceError, match="line 2: source: Field required"):
         list(read_messages(save("\n{}\n"), DeadLetter))

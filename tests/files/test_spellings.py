@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 from slatepace.files.log import open_log, open_topic
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import FileError
 from slatepace.schemas.inputs import Event, Item
 
 CLEAN = """user_id,item_id,type,timestamp,value,group
@@ -112,7 +112,7 @@ def day(*parts):
 )
 def test_an_ambiguous_column_names_the_setting_that_settles_it(save, mapping, field, cell, setting, meant):
     path = save(one_event(field, cell))
-    with pytest.raises(InputError, match=f"line 2: {field} '{cell}'.*{setting.split()[0]}"):
+    with pytest.raises(FileError, match=f"line 2: {field} '{cell}'.*{setting.split()[0]}"):
         open_log([path])
     [event] = open_log([path], mapping=mapping(setting)).events()
     assert getattr(event, field) == meant
@@ -121,7 +121,7 @@ def test_an_ambiguous_column_names_the_setting_that_settles_it(save, mapping, fi
 def test_a_late_row_settles_the_order_of_earlier_dates(save):
     text = one_event("timestamp", "01/02/2020") + "u;i;click;01/02/2020\n" * 2000 + "u;i;click;13/02/2020\n"
     assert next(open_log([save(text)]).events()).timestamp == day(2020, 2, 1)
-    with pytest.raises(InputError, match=r"format\.dates"):
+    with pytest.raises(FileError, match=r"format\.dates"):
         open_log([save(text + "u;i;click;02/13/2020\n")])
 
 
@@ -146,7 +146,7 @@ def test_times(save, mapping, cell, setting, meant):
 
 @pytest.mark.parametrize("cell", ["10:30", "March", "2020-02-30", "Jan 5, 2020 10:00 XYZ", "soon"])
 def test_part_of_a_time_is_not_filled_in(save, cell):
-    with pytest.raises(InputError, match="no usable line; line 2: timestamp"):
+    with pytest.raises(FileError, match="no usable line; line 2: timestamp"):
         open_log([save(one_event("timestamp", cell))])
 
 

@@ -11,8 +11,8 @@ from kafka.admin import ConfigResource
 import bus_workload as workload
 import chaos
 from cluster import until
-from slatepace.agents.state import differences, read_state
 from slatepace.streams.kafka.topics import MAX_RECORD_BYTES, administering
+from support.tables import differences, read_state
 
 CATALOGUE = workload.items(200)
 

@@ -7,8 +7,8 @@ from kafka.structs import OffsetAndMetadata
 import bus_workload as workload
 from cluster import Bus, until
 from kafka import TopicPartition
-from slatepace.agents.state import differences, read_state
 from slatepace.streams.kafka.topics import administering
+from support.tables import differences, read_state
 
 CATALOGUE = workload.items(50)
 ERASE_WITHIN = 16

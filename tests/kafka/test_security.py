@@ -3,7 +3,7 @@ from kafka.admin import UserScramCredentialUpsertion
 
 import bus_workload as workload
 from cluster import Bus
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import BrokerError
 from slatepace.streams.kafka.client import Client
 from slatepace.streams.kafka.settings import BusSettings
 from slatepace.streams.kafka.topics import administering
@@ -50,6 +50,6 @@ def test_a_worker_and_its_clients_work_over_tls(ways, way, secure, tmp_path):
 )
 def test_a_refused_connection_is_a_plain_error(ways, way, change, cause, caplog):
     address, settings = ways[way]
-    with pytest.raises(InputError, match=f"Kafka at {address}.*{cause}") as refusal:
+    with pytest.raises(BrokerError, match=f"Kafka at {address}.*{cause}") as refusal:
         Client(BusSettings(broker=address, connect_timeout=4, **settings | change))
     assert "not-the-password" not in str(refusal.value) + caplog.text

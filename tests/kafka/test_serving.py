@@ -13,10 +13,10 @@ import pytest
 import bus_workload as workload
 from cluster import Bus, until
 from kafka import KafkaProducer
-from slatepace.agents.state import differences, read_state
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import MessageError
 from slatepace.schemas.fields import MAX_CANDIDATES, MAX_MESSAGE_BYTES
 from slatepace.schemas.outputs import DeadLetter
+from support.tables import differences, read_state
 
 CATALOGUE = workload.items(200)
 
@@ -160,7 +160,7 @@ def test_the_largest_request_is_served(shop):
     shop.client.wait()
     (answer,) = (answer for answer in shop.client.tail("recommendations") if answer.request_id == "largest")
     assert ids(answer)[0] == second
-    with pytest.raises(InputError, match="k: Input should be less than or equal to 200"):
+    with pytest.raises(MessageError, match="k: Input should be less than or equal to 200"):
         ask(shop, "u6", k=201)
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import SettingsError
 from slatepace.streams.kafka.settings import BusSettings, WorkerSettings
 
 
@@ -43,6 +43,6 @@ def test_a_password_goes_in_the_clear_only_when_told_to(given, protocol):
     ],
 )
 def test_a_bad_setting_is_named_and_no_secret_is_quoted(given, named):
-    with pytest.raises(InputError, match=named) as refusal:
+    with pytest.raises(SettingsError, match=named) as refusal:
         BusSettings.read(**given)
     assert "secret" not in str(refusal.value)

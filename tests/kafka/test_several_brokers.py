@@ -2,8 +2,8 @@ import pytest
 
 import bus_workload as workload
 from cluster import Broker, Bus, until
-from slatepace.agents.state import differences, read_state
 from slatepace.streams.kafka.topics import administering
+from support.tables import differences, read_state
 
 CATALOGUE = workload.items(200)
 REPLICATED = "offsets.topic.replication.factor=3", "min.insync.replicas=2", "broker.session.timeout.ms=6000"

@@ -2,7 +2,7 @@ import pytest
 from kafka.admin import ConfigResource
 
 from cluster import free_port
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import BrokerError
 from slatepace.streams.kafka.settings import BusSettings
 from slatepace.streams.kafka.topics import administering, check_topics, create_topics
 
@@ -55,7 +55,7 @@ def test_new_topics_follow_the_design(settings, caplog):
     ids=["compaction", "time", "size", "partitions", "orphan"],
 )
 def test_an_unfit_topic_is_refused_with_expected_and_found(settings, existing, complaint):
-    with pytest.raises(InputError, match=complaint):
+    with pytest.raises(BrokerError, match=complaint):
         prepare(settings, **existing)
 
 
@@ -66,11 +66,11 @@ def test_a_teams_own_events_topic_is_used_with_a_warning_about_its_retention(set
 
 
 def test_too_many_replicas_are_refused(settings):
-    with pytest.raises(InputError, match=r"cannot be created.*replication factor"):
+    with pytest.raises(BrokerError, match=r"cannot be created.*replication factor"):
         prepare(settings.model_copy(update={"replication": 3}))
 
 
 def test_a_broker_that_is_not_there_is_named():
     settings = BusSettings(broker=f"127.0.0.1:{free_port()}", connect_timeout=0.3)
-    with pytest.raises(InputError, match=f"Kafka at {settings.broker}"):
+    with pytest.raises(BrokerError, match=f"Kafka at {settings.broker}"):
         prepare(settings)

@@ -5,7 +5,7 @@ import gc
 from numba.core.registry import CPUDispatcher
 
 from slatepace.engine.models.scorer import Model
-from slatepace.streams.kafka.rehearsal import rehearse
+from slatepace.streams.warm_up import warm_up
 from support.scorers import random_sasrec
 from support.serving import Shop, event
 
@@ -28,7 +28,7 @@ def compiled():
 
 
 if __name__ == "__main__":
-    rehearse(model := Model(random_sasrec()))
+    warm_up(model := Model(random_sasrec()))
     before = compiled()
     assert before
     for policy in POLICIES:

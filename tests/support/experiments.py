@@ -4,11 +4,11 @@ from collections import Counter
 
 import numpy as np
 
-from slatepace.agents.arms import arm_of
 from slatepace.backtest.experiment import compare_arms
 from slatepace.schemas.inputs import Event
 from slatepace.schemas.outputs import Recommendation
 from slatepace.schemas.policy import Policy
+from slatepace.state.snapshot import arm_of
 
 HALVES = [{"name": "control", "share": 0.5}, {"name": "new", "share": 0.5}]
 UNUSED = {"preference": {}, "front": None, "policy_version": "1", "model_version": None, "group": "*"}

@@ -4,7 +4,7 @@ import itertools
 import tomllib
 from collections import namedtuple
 
-from slatepace.agents.answer import Answer
+from slatepace.ranking.answer import Answer
 from slatepace.schemas.inputs import Event, Item, Request
 from slatepace.schemas.policy import Policy
 from slatepace.streams.local.pipeline import Pipeline

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from slatepace.engine.decoding import Bound, Cap, decode_slate
-from slatepace.engine.decoding.kinds import Kinds
 from slatepace.engine.decoding.library import pool_from_arrays
 from slatepace.engine.decoding.objectives import measure
 from slatepace.engine.decoding.paced import slates_at
 from slatepace.engine.decoding.pool import BARRED, OPEN, SHOWN
+from slatepace.engine.decoding.quota_classes import QuotaClasses
 from slatepace.engine.decoding.shortlist import shortlist
 
 ATTENTION = 1 / np.log2(np.arange(10) + 2)
@@ -106,5 +106,5 @@ def test_the_shortlist_holds_the_best_open_items_and_the_best_of_each_kind(k, pr
         for kind in range(4):
             fresh, shown = (order[(kinds[order] == kind) & (states[order] == s)][:k] for s in (OPEN, SHOWN))
             expected |= {*fresh, *(shown if len(fresh) < k else ())}
-        found = shortlist(scores, states, precedence, Kinds.of(kinds), k)
+        found = shortlist(scores, states, precedence, QuotaClasses.of(kinds), k)
         assert found.tolist() == [item for item in order if item in expected]

@@ -11,7 +11,7 @@ from slatepace.engine.decoding.paced import slates_at
 from slatepace.engine.fronts.build import price_front, slate_front
 from slatepace.engine.fronts.moead import weight_vectors
 from slatepace.engine.fronts.pareto import crowding_distances, ranks
-from slatepace.engine.fronts.selection import Menu
+from slatepace.engine.fronts.selection import PointSelector
 
 OBJECTIVES = np.arange(3)
 
@@ -74,7 +74,9 @@ def test_moving_a_preference_toward_an_objective_raises_it_on_other_pools(rule):
     rng = np.random.default_rng(0)
     pools = [random_pool(rng, 120, 10, wanted=4) for _ in range(140)]
     front = price_front(pools[:40], OBJECTIVES, 0.05, rng)
-    menu = Menu(front.measures[:, :3], 1 + front.measures[:, -1] - front.measures[0, -1], 0.05, np.zeros(3))
+    menu = PointSelector(
+        front.measures[:, :3], 1 + front.measures[:, -1] - front.measures[0, -1], 0.05, np.zeros(3)
+    )
     for objective in OBJECTIVES:
         tastes = [np.where(objective == OBJECTIVES, share, (1 - share) / 2) for share in (0.05, 0.4, 0.9)]
         prices = front.genomes[[getattr(menu, rule)(weights) for weights in tastes]]
@@ -93,7 +95,7 @@ def test_an_objective_on_which_all_items_tie_gets_no_price():
 def test_selection_keeps_the_budget_and_the_floors():
     values, kept = np.array([[0.1, 0.5], [0.3, 0.4], [0.2, 0.6], [0.9, 0.9]]), np.array([1, 0.98, 0.99, 0.9])
     chosen = [
-        Menu(values, kept, 0.02, np.array([0, floor])).best_weighted_sum(np.array([1.0, 0]))
+        PointSelector(values, kept, 0.02, np.array([0, floor])).best_weighted_sum(np.array([1.0, 0]))
         for floor in (0, 0.45, 0.8)
     ]
     assert chosen == [1, 2, 2]

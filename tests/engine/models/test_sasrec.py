@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from slatepace.engine.models import cpu_session, sasrec
 from slatepace.engine.models.sasrec import SasrecScorer
 from slatepace.engine.models.scorer import Retriever
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import ModelError
 from support.scorers import SMALL, names, on_torch, random_sasrec
 
 
@@ -92,7 +92,7 @@ def test_the_version_follows_the_content():
 
 @pytest.mark.parametrize("device", ["cuda:99", "gpu", "cuda:x"])
 def test_a_missing_device_is_a_plain_error(device):
-    with pytest.raises(InputError, match=device):
+    with pytest.raises(ModelError, match=device):
         SasrecScorer(names(40), random_sasrec().weights, SMALL, device)
 
 

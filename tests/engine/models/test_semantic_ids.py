@@ -9,7 +9,7 @@ from slatepace.engine.models import trie
 from slatepace.engine.models.semantic_ids import SemanticIdScorer
 from slatepace.engine.models.training import train_sasrec
 from slatepace.files.models import load_model
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import ModelError
 from support.scorers import SMALL, language_model, names, random_table, walks
 
 
@@ -52,7 +52,7 @@ def test_a_full_context_drops_the_oldest_items():
     [({}, "empty"), ({"a": []}, "'a' needs"), ({"a": [12]}, "below 12"), ({"a": [1] * 9}, "longer than")],
 )
 def test_a_table_that_does_not_fit_the_model_is_refused(table, cause):
-    with pytest.raises(InputError, match=cause):
+    with pytest.raises(ModelError, match=cause):
         SemanticIdScorer(language_model(context=8), table)
 
 
@@ -61,7 +61,7 @@ def test_a_model_that_ignores_positions_is_refused():
     network.register_forward_pre_hook(
         lambda _, given, named: (given, named | {"position_ids": None}), with_kwargs=True
     )
-    with pytest.raises(InputError, match="position ids"):
+    with pytest.raises(ModelError, match="position ids"):
         SemanticIdScorer(network, random_table()).check_against_plain_pass()
 
 

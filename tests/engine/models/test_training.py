@@ -10,7 +10,7 @@ from slatepace.engine.models.learner import Learner
 from slatepace.engine.models.training import TrainSettings, train_sasrec
 from slatepace.engine.models.validation import Validation
 from slatepace.engine.models.windows import NO_TARGET, packed_windows
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import ModelError
 from support.scorers import SMALL, names, random_sasrec, walks
 
 
@@ -115,7 +115,7 @@ def test_a_warm_start_keeps_items_by_name_and_learns_new_ones(trained):
     old = scorer.start([np.array([item]) for item in range(2, 31)], 0).score(None)[:, 2:].argmax(1)
     assert np.mean(old == np.arange(1, 30)) > 0.8
     assert (trained.weights.embeddings == embeddings).all()
-    with pytest.raises(InputError, match="width 16, not 32"):
+    with pytest.raises(ModelError, match="width 16, not 32"):
         train_sasrec(walks(30), names(30), small(width=32), warm_start=trained)
 
 
@@ -136,7 +136,7 @@ def test_tiny_logs_train(histories):
     ],
 )
 def test_unusable_input_is_named(histories, items, cause):
-    with pytest.raises(InputError, match=cause):
+    with pytest.raises(ModelError, match=cause):
         train_sasrec(histories, items, SMALL)
 
 

@@ -2,15 +2,15 @@
 
 from typing import NamedTuple
 
-from slatepace.agents.arms import stable_fraction
 from slatepace.agents.decode import Work
-from slatepace.agents.pacing import Workings, pacing_of
 from slatepace.engine.decoding.loop import Decoded
 from slatepace.engine.decoding.objectives import measure
 from slatepace.engine.decoding.outcome import outcomes
 from slatepace.engine.decoding.pool import Pool
 from slatepace.engine.decoding.traffic import TrafficPace
+from slatepace.engine.hashing import stable_fraction
 from slatepace.engine.preference.objectives import MEASURES
+from slatepace.ranking.pacing import PacingRecord, pacing_of
 from slatepace.schemas.outputs import FrontChoice, Pacing, QuotaOutcome, RankedItem, Recommendation
 from slatepace.schemas.rules import Quota
 
@@ -21,7 +21,7 @@ class Answer(NamedTuple):
     """`workings` is None for a slate that gets no pacing events."""
 
     recommendation: Recommendation
-    workings: Workings | None
+    workings: PacingRecord | None
 
     @property
     def pacing_json(self) -> list[bytes]:
@@ -41,7 +41,7 @@ def answer_of(work: Work, model_version: str | None) -> Answer:
         if stable_fraction("pacing", task.request.request_id) < policy.pacing_sample:
             placed = [item.item_id for item in items], [item.score for item in items]
             targets = {quota.name: quota.target for quota in quotas}
-            workings = Workings(
+            workings = PacingRecord(
                 task.request.request_id, *placed, targets, pool, decoded, work.prices, work.pushes
             )
     else:

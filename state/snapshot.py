@@ -5,16 +5,11 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from slatepace.agents.arms import arm_of
-from slatepace.agents.catalogue import NAMED, Catalogue
-from slatepace.agents.fields import label_of
-from slatepace.agents.newcomers import Newcomers
 from slatepace.agents.preference import Observation
 from slatepace.agents.rulebook import Rulebook, covered_by
-from slatepace.agents.sums import Sums
-from slatepace.agents.view import View
 from slatepace.engine.arrays import Floats
-from slatepace.engine.fronts.selection import Menu
+from slatepace.engine.fronts.selection import PointSelector
+from slatepace.engine.hashing import stable_fraction
 from slatepace.engine.models.scorer import Model
 from slatepace.engine.preference.objectives import OBJECTIVES
 from slatepace.engine.preference.signals import depth_of
@@ -22,11 +17,27 @@ from slatepace.schemas.fields import POSITIVE_TYPES
 from slatepace.schemas.inputs import Event, Item
 from slatepace.schemas.learning import Guardrail
 from slatepace.schemas.outputs import Front, front_key
-from slatepace.schemas.policy import DEFAULT_SURFACE, Policy
+from slatepace.schemas.policy import DEFAULT_SURFACE, Arm, Policy
+from slatepace.state.catalogue import NAMED, Catalogue
+from slatepace.state.fields import label_of
+from slatepace.state.item_arrays import ItemArrays
+from slatepace.state.similar_items import SimilarItems
+from slatepace.state.sums import Sums
 
 
 def positive_types_of(policy: Policy, model: Model | None) -> frozenset[str]:
     return frozenset(policy.positive_types or (model.card.positive_types if model else POSITIVE_TYPES))
+
+
+def arm_of(policy: Policy, user_id: str) -> Arm | None:
+    if not policy.arm:
+        return None
+    place = stable_fraction(policy.experiment, user_id)
+    for arm in policy.arm:
+        place -= arm.share
+        if place < 0:
+            return arm
+    return policy.arm[-1]
 
 
 class Variant:
@@ -39,7 +50,7 @@ class Variant:
         self.name = policy.name if arm is None else f"{policy.name}/{arm}"
         self.objectives = np.array([OBJECTIVES.index(name) for name in policy.objectives])
         self.rulebook = Rulebook(policy)
-        self.menus: dict[tuple[str, bool], tuple[Front, list[int], Menu]] = {}
+        self.menus: dict[tuple[str, bool], tuple[Front, list[int], PointSelector]] = {}
         self.tripped: tuple[Floats, list[Guardrail]] | None = None
         self.paces_traffic = any(quota.scope == "traffic" for quota in policy.quota)
 
@@ -51,7 +62,7 @@ class Snapshot:
         self.fronts: dict[str, Front] = {}
         self.policies: dict[str, Policy] = {}
         self._variants: dict[str, dict[str | None, Variant]] = {}
-        self._view: View | None = None
+        self._view: ItemArrays | None = None
         self.model = model
         self.put_policy(Policy())
         self.put_model(model)
@@ -83,7 +94,7 @@ class Snapshot:
         self.model, self._view = model, None
         ids = model.scorer.items if model else ()
         self._known_rows = np.array([self.catalogue.intern(item_id) for item_id in ids], np.int64)
-        self._newcomers = Newcomers(self.catalogue, self._known_rows)
+        self._newcomers = SimilarItems(self.catalogue, self._known_rows)
         self._read_settings()
 
     def _read_settings(self) -> None:
@@ -118,11 +129,13 @@ class Snapshot:
     def model_version(self) -> str | None:
         return self.model.scorer.version if self.model else None
 
-    def _new_view(self) -> View:
-        return View(self.catalogue, self.sums, self.model, self._known_rows, self._newcomers.neighbours())
+    def _new_view(self) -> ItemArrays:
+        return ItemArrays(
+            self.catalogue, self.sums, self.model, self._known_rows, self._newcomers.neighbours()
+        )
 
     @property
-    def view(self) -> View:
+    def view(self) -> ItemArrays:
         if self._view is None or self._view.catalogue_version != self.catalogue.version:
             self._view = self._new_view()
         return self._view

@@ -7,14 +7,14 @@ from itertools import islice
 
 import numpy as np
 
-from slatepace.agents.catalogue import Catalogue
-from slatepace.agents.fields import with_room
-from slatepace.agents.records import NEVER, ItemSums, Served, decode
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.preference.decay import fade
 from slatepace.engine.preference.evidence import Tally
 from slatepace.engine.preference.objectives import MEASURES
 from slatepace.engine.preference.statistics import HALF_LIVES
+from slatepace.state.catalogue import Catalogue
+from slatepace.state.fields import with_room
+from slatepace.state.records import NEVER, ItemSums, Served, decode
 
 LEAST_SLATES_A_DAY = 20
 # Sums in another order differ in their last bits, which must not decide a tie.

@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from slatepace.agents.records import ITEM_PREFIX, NEVER, USER_PREFIX, ItemSums, User, decode
-from slatepace.agents.tables import Store
 from slatepace.engine.preference.decay import fade
 from slatepace.engine.preference.statistics import HALF_LIVES
+from slatepace.state.records import ITEM_PREFIX, NEVER, USER_PREFIX, ItemSums, User, decode
+from slatepace.state.tables import Store
 
 # These record how messages arrived or what was served, not what the events said.
 BUS_FIELDS = ("offset", "event_ids", "active_at", "forgotten_at", "trials")

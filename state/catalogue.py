@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from slatepace.agents.arms import stable_fraction
-from slatepace.agents.fields import Field, with_room, within_bounds
 from slatepace.engine.arrays import Floats, Ints, Mask
 from slatepace.engine.decoding.pool import BARRED, OPEN
+from slatepace.engine.hashing import stable_fraction
 from slatepace.engine.id_index import IdIndex
 from slatepace.schemas.candidates import pack_ids
 from slatepace.schemas.inputs import Item
 from slatepace.schemas.match import Match
+from slatepace.state.fields import Field, with_room, within_bounds
 
 AGE_FIELD = "item_age"
 DESCRIPTION = ("title", "categories", "tags", "author")

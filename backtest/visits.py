@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from pydantic import BaseModel, Field
 
-from slatepace.agents.arms import stable_fraction
+from slatepace.engine.hashing import stable_fraction
 from slatepace.engine.preference.evidence import SESSION_GAP
 from slatepace.engine.preference.signals import QUICK_EXIT_DEPTH, depth_of
 from slatepace.files.log import Log
@@ -21,7 +21,7 @@ class Period(BaseModel):
     until: Time | None = None
 
 
-class Asking(BaseModel):
+class VisitSettings(BaseModel):
     """`k` replaces a logged request's own only when it is given."""
 
     session_gap: Duration = SESSION_GAP
@@ -44,7 +44,7 @@ class Outcome:
 
 
 @dataclass
-class Question:
+class Visit:
     request: Request
     time: float
     is_judged: bool = True
@@ -56,13 +56,13 @@ class Question:
         return [item_id for item_id, outcome in self.outcomes.items() if outcome.taken]
 
 
-def logged_requests(log: Log, since: float, until: float, asking: Asking) -> Iterator[Question]:
+def logged_requests(log: Log, since: float, until: float, asking: VisitSettings) -> Iterator[Visit]:
     for request in log.requests():
         if request.timestamp is not None and since <= request.timestamp < until:
-            yield Question(request.model_copy(update={"k": asking.k or request.k}), request.timestamp)
+            yield Visit(request.model_copy(update={"k": asking.k or request.k}), request.timestamp)
 
 
-def session_starts(log: Log, since: float, until: float, asking: Asking) -> Iterator[Question]:
+def session_starts(log: Log, since: float, until: float, asking: VisitSettings) -> Iterator[Visit]:
     last_seen: dict[str, float] = {}
     for event in log.events():
         if event.timestamp >= until:
@@ -71,25 +71,25 @@ def session_starts(log: Log, since: float, until: float, asking: Asking) -> Iter
             time, is_start = event.timestamp, user not in last_seen
             if time >= since and (is_start or time - last_seen[user] > asking.session_gap):
                 name = f"{user[:200]}@{time:.3f}"
-                yield Question(Request(request_id=name, user_id=user, timestamp=time, k=asking.k or 10), time)
+                yield Visit(Request(request_id=name, user_id=user, timestamp=time, k=asking.k or 10), time)
             last_seen[user] = time
 
 
 def answered(
-    log: Log, questions: Iterable[Question], positive_types: Collection[str], asking: Asking, until: float
-) -> list[Question]:
-    """A sample of the questions in time order, each with its outcomes."""
+    log: Log, visits: Iterable[Visit], positive_types: Collection[str], asking: VisitSettings, until: float
+) -> list[Visit]:
+    """A sample of the visits in time order, each with its outcomes."""
 
-    def luck(question: Question) -> float:
-        return stable_fraction(str(asking.seed), question.request.request_id)
+    def luck(visit: Visit) -> float:
+        return stable_fraction(str(asking.seed), visit.request.request_id)
 
     sample = {
-        each.request.request_id: each for each in heapq.nsmallest(asking.max_requests, questions, key=luck)
+        each.request.request_id: each for each in heapq.nsmallest(asking.max_requests, visits, key=luck)
     }
-    in_order = sorted(sample.values(), key=lambda question: question.time)
+    in_order = sorted(sample.values(), key=lambda visit: visit.time)
     of_user, items = defaultdict(list), {item.item_id: item for item in log.items}
-    for question in in_order:
-        of_user[question.request.user_id].append(question)
+    for visit in in_order:
+        of_user[visit.request.user_id].append(visit)
     seen: set[tuple[str | None, str]] = set()
     logged = {request.request_id for request in log.requests()}
     for event in takewhile(lambda event: event.timestamp < until, log.events()):
@@ -98,15 +98,15 @@ def answered(
                 continue
             seen.add((event.user_id, event.event_id))
         is_positive = event.type in positive_types
-        for question in of_user.get(event.user_id or "", ()):
-            delay, name = event.timestamp - question.time, question.request.request_id
+        for visit in of_user.get(event.user_id or "", ()):
+            delay, name = event.timestamp - visit.time, visit.request.request_id
             is_its_own = event.request_id == name or name not in logged or event.request_id not in logged
             if delay < 0:
-                question.is_returning |= is_positive
-            elif event.type == "return" and event.item_id in question.outcomes:
-                question.outcomes[event.item_id].returned = True
+                visit.is_returning |= is_positive
+            elif event.type == "return" and event.item_id in visit.outcomes:
+                visit.outcomes[event.item_id].returned = True
             elif delay <= asking.window and event.item_id and event.type != "impression" and is_its_own:
-                outcome = question.outcomes.setdefault(event.item_id, Outcome())
+                outcome = visit.outcomes.setdefault(event.item_id, Outcome())
                 _note(outcome, event, is_positive, items.get(event.item_id))
     return in_order
 
@@ -121,14 +121,14 @@ def _note(outcome: Outcome, event: Event, is_positive: bool, item: Item | None) 
     outcome.quick_exit |= depth is not None and depth < QUICK_EXIT_DEPTH
 
 
-def before_their_events(events: Iterable[Event], questions: Sequence[Question]) -> Iterator[Event | Request]:
+def before_their_events(events: Iterable[Event], visits: Sequence[Visit]) -> Iterator[Event | Request]:
     """Each request comes ahead of the events of its own instant, and the stream ends with the last one."""
     asked = 0
     for event in events:
-        while asked < len(questions) and questions[asked].time <= event.timestamp:
-            yield questions[asked].request
+        while asked < len(visits) and visits[asked].time <= event.timestamp:
+            yield visits[asked].request
             asked += 1
-        if asked == len(questions):
+        if asked == len(visits):
             return
         yield event
-    yield from (question.request for question in questions[asked:])
+    yield from (visit.request for visit in visits[asked:])

@@ -2,14 +2,14 @@
 
 import time
 
-from slatepace.agents.pacing import pacing_of
 from slatepace.agents.partition import Delivery, Partition
-from slatepace.agents.snapshot import Snapshot
 from slatepace.engine.decoding.loop import DECODERS
 from slatepace.engine.decoding.paced import slates_at
 from slatepace.engine.models.scorer import Model
+from slatepace.ranking.pacing import pacing_of
 from slatepace.schemas.inputs import Event, Item, Request
 from slatepace.schemas.policy import Policy
+from slatepace.state.snapshot import Snapshot
 
 ITEMS = 1000
 QUOTAS = [
@@ -20,7 +20,7 @@ QUOTAS = [
 ]
 
 
-def rehearse(model: Model | None) -> None:
+def warm_up(model: Model | None) -> None:
     snapshot = Snapshot(model)
     for decoder in DECODERS:
         snapshot.put_policy(Policy.model_validate({"name": decoder, "decoder": decoder, "quota": QUOTAS}))

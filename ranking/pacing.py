@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from slatepace.agents.exploration import EXPLORATION
 from slatepace.engine.arrays import Floats
 from slatepace.engine.decoding.loop import Decoded
 from slatepace.engine.decoding.outcome import running_totals
 from slatepace.engine.decoding.pool import Pool
+from slatepace.ranking.exploration import EXPLORATION
 
 
-class Workings(NamedTuple):
+class PacingRecord(NamedTuple):
     """What a slate's pacing events are made from.
 
     A worker may hold a thousand, so it has nothing as long as the candidates, and few objects to collect.
@@ -28,12 +28,12 @@ class Workings(NamedTuple):
     pushes: dict[int, float]
 
 
-def pacing_of(workings: Workings) -> list[bytes]:
+def pacing_of(workings: PacingRecord) -> list[bytes]:
     """A `Pacing` message for each position, already as JSON: building the models would take twice as long."""
     return list(map(msgspec.json.encode, _events(workings)))
 
 
-def _events(workings: Workings) -> Iterator[dict[str, Any]]:
+def _events(workings: PacingRecord) -> Iterator[dict[str, Any]]:
     request_id, item_ids, scores, targets, pool, decoded, prices, pushes = workings
     amounts, totals = running_totals(pool.amounts, pool.keys, pool.key_rule, pool.asked, decoded.rows)
     multipliers = decoded.multipliers * pool.unit

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 
-class Recent(Generic[T]):
+class LruCache(Generic[T]):
     """The latest records, up to a total size."""
 
     def __init__(self, most_bytes: int) -> None:

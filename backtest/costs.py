@@ -6,9 +6,9 @@ import numpy as np
 
 from slatepace.backtest.intervals import Estimate, UserBootstrap, estimate
 from slatepace.backtest.measures import TAKEN, VALUE, Slates
-from slatepace.backtest.questions import Question
 from slatepace.backtest.recording import Served
-from slatepace.backtest.results import Change, Example, ExampleItem, Price
+from slatepace.backtest.results import Change, Example, ExampleItem, RuleCost
+from slatepace.backtest.visits import Visit
 from slatepace.engine.arrays import Floats, Mask
 from slatepace.schemas.rules import FrequencyCap, Quota
 
@@ -17,16 +17,16 @@ EXAMPLES = 3
 
 
 class Judge:
-    def __init__(self, questions: Sequence[Question], seed: int) -> None:
-        self.questions = questions
-        self._users = np.array([question.request.user_id for question in questions])
+    def __init__(self, visits: Sequence[Visit], seed: int) -> None:
+        self.visits = visits
+        self._users = np.array([visit.request.user_id for visit in visits])
         self.bootstrap = UserBootstrap(self._users.tolist(), seed)
 
     def slates(self, served: Sequence[Served], rule: str) -> Slates:
-        return Slates([each.under(rule) for each in served], self.questions)
+        return Slates([each.under(rule) for each in served], self.visits)
 
     def changes(self, before: Slates, after: Slates) -> list[Change]:
-        is_returning = np.array([question.is_returning for question in self.questions])
+        is_returning = np.array([visit.is_returning for visit in self.visits])
         segments = {"all": np.ones_like(is_returning), "returning": is_returning, "new": ~is_returning}
         return [self._change(name, members, before, after) for name, members in segments.items()]
 
@@ -50,13 +50,13 @@ class Judge:
 
     def price(
         self, rule: Quota | FrequencyCap, without: Sequence[Served], with_it: Sequence[Served]
-    ) -> Price:
+    ) -> RuleCost:
         before, after = self.slates(without, rule.name), self.slates(with_it, rule.name)
         has_share = isinstance(rule, Quota) and rule.per is None
         binds = 1 - before.met.mean()
         if isinstance(rule, Quota) and rule.scope == "traffic":
             binds = np.mean([np.any(each.multipliers.get(rule.name, 0)) for each in with_it])
-        return Price(
+        return RuleCost(
             rule=rule.name,
             share_before=before.mean("share") if has_share else None,
             share_after=after.mean("share") if has_share else None,
@@ -85,7 +85,7 @@ class Judge:
         ]
         return [
             Example(
-                request_id=self.questions[row].request.request_id,
+                request_id=self.visits[row].request.request_id,
                 before=items(without[row]),
                 after=items(with_it[row]),
                 multipliers=with_it[row].multipliers.get(rule, np.zeros(0)).tolist(),

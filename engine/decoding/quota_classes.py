@@ -8,7 +8,7 @@ from slatepace.engine.arrays import Ints, Mask
 from slatepace.engine.compiled import compiled
 
 
-class Kinds(NamedTuple):
+class QuotaClasses(NamedTuple):
     """`labels` has each candidate's kind, and `members[starts[kind]:starts[kind + 1]]` each kind's own."""
 
     labels: Ints
@@ -16,7 +16,7 @@ class Kinds(NamedTuple):
     starts: Ints
 
     @classmethod
-    def of(cls, kinds: Ints | Mask) -> "Kinds":
+    def of(cls, kinds: Ints | Mask) -> "QuotaClasses":
         labels = np.ascontiguousarray(kinds, np.int32)
         return cls(labels, *_sorted_by_label(labels))
 

@@ -5,9 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from slatepace.agents.catalogue import Catalogue
-from slatepace.agents.newcomers import neighbour_rows
-from slatepace.agents.sums import Sums
 from slatepace.engine.arrays import Floats, Ints, Mask
 from slatepace.engine.decoding.pool import NO_CATEGORY, UNCATEGORISED, Features
 from slatepace.engine.models.scorer import Model
@@ -16,13 +13,16 @@ from slatepace.engine.preference.evidence import Baseline, Evidence, baseline_of
 from slatepace.engine.preference.objectives import Facts, traits_of
 from slatepace.engine.relevance import ITEM_TERMS, Setting, item_terms, weights_of
 from slatepace.engine.similar import Neighbours
+from slatepace.state.catalogue import Catalogue
+from slatepace.state.similar_items import neighbour_rows
+from slatepace.state.sums import Sums
 
 MOST_CATEGORIES = 12
 # Logits have no zero of their own, so they are measured from the mean of these many fixed items.
 REFERENCE_ITEMS = 64
 
 
-class View:
+class ItemArrays:
     def __init__(
         self, catalogue: Catalogue, sums: Sums, model: Model | None, known_rows: Ints, neighbours: Neighbours
     ) -> None:
@@ -71,7 +71,7 @@ class View:
     def item_terms(self) -> Floats:
         return item_terms(self.counts, self.catalogue.ages(self.clock), self.is_new)
 
-    def prepare_like(self, old: "View") -> Iterator[None]:
+    def prepare_like(self, old: "ItemArrays") -> Iterator[None]:
         """Works out, a step at a time, what has been asked of an older view."""
         yield
         for setting in list(old._priors):

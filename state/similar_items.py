@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 
-from slatepace.agents.catalogue import Catalogue
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.similar import Neighbours, WordIndex
 from slatepace.schemas.inputs import Item
+from slatepace.state.catalogue import Catalogue
 
 # Indexing every known item takes a while, and a few edited ones hardly move the answer.
 EDITS_BEFORE_REINDEXING = 0.01
@@ -21,7 +21,7 @@ def words_of(item: Item | None) -> set[str]:
     return labels | author | set(re.findall(r"\w\w+", (item.title or "")[:500].casefold()))
 
 
-class Newcomers:
+class SimilarItems:
     def __init__(self, catalogue: Catalogue, known_rows: Ints) -> None:
         self._catalogue, self._known = catalogue, dict.fromkeys(known_rows.tolist())
         self._index: WordIndex | None = None

@@ -12,21 +12,21 @@ from msgspec import Struct, field
 
 from slatepace.engine.decoding.traffic import TrafficPace
 from slatepace.engine.preference.statistics import HALF_LIVES
-from slatepace.schemas.errors import InputError
+from slatepace.schemas.errors import StateError
 
 FORMAT = 1
 USER_PREFIX, ITEM_PREFIX, GUESTS_PREFIX, LEDGER_KEY = "u:", "i:", "g:", "ledger"
 NEVER = -math.inf
 
 # Time, item, weight for or against, amount of evidence, impressions, half-life.
-Trace = tuple[float, str, float, float, float, float]
+Interaction = tuple[float, str, float, float, float, float]
 
 
 class Record(Struct, omit_defaults=True, gc=False):
     offset: int = -1
 
 
-class Verdict(Struct, omit_defaults=True):
+class NegativeFeedback(Struct, omit_defaults=True):
     """When an item was last disliked, had its author blocked, and had either undone."""
 
     dislike: float = NEVER
@@ -53,19 +53,19 @@ class User(Guests):
     stated_group: tuple[float, str] | None = None
     stated_weights: tuple[float, list[tuple[str, float]]] | None = None
     positives: int = 0
-    reactions: list[Trace] = []
-    impressions: list[Trace] = []
+    reactions: list[Interaction] = []
+    impressions: list[Interaction] = []
     # Time, a number that shuffles a basket, item.
     history: list[tuple[float, int, str]] = []
     # The last time and the number of times, less returns.
     consumed: dict[str, tuple[float, int]] = {}
-    verdicts: dict[str, Verdict] = {}
+    verdicts: dict[str, NegativeFeedback] = {}
     # For the outcome learner: time, request and lean; and time and request of each positive event.
     trials: list[tuple[float, str, str]] = []
     rewards: list[tuple[float, str]] = []
 
 
-class Cell(Struct, array_like=True, gc=False):
+class GroupSums(Struct, array_like=True, gc=False):
     """The sum of a group's traces of one item and half-life, at the worth that they had at `anchor`."""
 
     anchor: float
@@ -82,7 +82,7 @@ class ItemSums(Record):
     first_at: float = math.inf
     last_at: float = NEVER
     counts: list[float] = field(default_factory=lambda: [0.0] * len(HALF_LIVES))
-    cells: dict[tuple[str, float], Cell] = {}
+    cells: dict[tuple[str, float], GroupSums] = {}
 
 
 class Served(Record):
@@ -91,7 +91,7 @@ class Served(Record):
     days: dict[str, dict[int, list[float]]] = {}
 
 
-class Ledger(Record):
+class PartitionState(Record):
     """A partition's own state. `sources` has the highest offset and append time from each source."""
 
     sources: dict[str, tuple[int, float]] = {}
@@ -108,13 +108,13 @@ def encode(record: Record) -> bytes:
 
 def decode(kind: type[R], stored: bytes) -> R:
     if stored[:1] != bytes([FORMAT]):
-        raise InputError(
+        raise StateError(
             f"a stored record has format {int.from_bytes(stored[:1])}; this version reads {FORMAT}"
         )
     try:
         return msgspec.msgpack.decode(memoryview(stored)[1:], type=kind)
     except msgspec.DecodeError as error:
-        raise InputError(f"a stored {kind.__name__} record is damaged: {error}") from None
+        raise StateError(f"a stored {kind.__name__} record is damaged: {error}") from None
 
 
 def user_key(user_id: str) -> str:

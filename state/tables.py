@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, Protocol, cast
 
-from slatepace.agents.recent import Recent
-from slatepace.agents.records import (
+from slatepace.state.cache import LruCache
+from slatepace.state.records import (
     GUESTS_PREFIX,
     ITEM_PREFIX,
     LEDGER_KEY,
     NEVER,
     Guests,
     ItemSums,
-    Ledger,
+    PartitionState,
     R,
     Record,
     User,
@@ -19,7 +19,7 @@ from slatepace.agents.records import (
     encode,
     user_key,
 )
-from slatepace.agents.sums import item_sums_key, served_key
+from slatepace.state.sums import item_sums_key, served_key
 
 
 class Store(Protocol):
@@ -53,9 +53,9 @@ class Tables:
 
     def __init__(self, number: int, store: Store, kept_bytes: int = 0) -> None:
         self._number, self.store = number, store
-        self._recent: Recent[Record] = Recent(kept_bytes)
+        self._recent: LruCache[Record] = LruCache(kept_bytes)
         self._loaded_sizes: dict[str, int] = {}
-        self.ledger = self._load(Ledger, LEDGER_KEY)
+        self.ledger = self._load(PartitionState, LEDGER_KEY)
         self.has_served = False
         self._users: dict[str, User] = {}
         self._guests: dict[str, Guests] = {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from slatepace.agents.exploration import EXPLORATION
+from slatepace.ranking.exploration import EXPLORATION
 from slatepace.schemas.outputs import Pacing, QuotaOutcome, RankedItem, Recommendation
 
 CAUSES = {

@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slatepace.agents.arms import stable_generator
 from slatepace.agents.offer import Offer
-from slatepace.agents.view import View
 from slatepace.engine.arrays import Floats, Ints
-from slatepace.engine.decoding.kinds import Kinds
 from slatepace.engine.decoding.pool import OPEN
-from slatepace.engine.decoding.rules import Bound, Columns, limits_of
+from slatepace.engine.decoding.quota_classes import QuotaClasses
+from slatepace.engine.decoding.rules import Bound, RuleArrays, limits_of
+from slatepace.engine.hashing import stable_generator
 from slatepace.engine.preference.statistics import YEARS, exposures
 from slatepace.schemas.learning import NewItems
+from slatepace.state.item_arrays import ItemArrays
 
 EXPLORATION = "exploration"
 # In deviations of the new items' scores. Low, since a slot should mostly go to a likely item.
@@ -24,11 +24,11 @@ class Exploration(NamedTuple):
     position: int
     propensity: float
 
-    def pinned(self, columns: Columns, limits: Floats, k: int) -> tuple[Columns, Floats]:
+    def pinned(self, columns: RuleArrays, limits: Floats, k: int) -> tuple[RuleArrays, Floats]:
         is_drawn = np.arange(len(columns.amounts)) == self.place
         columns = columns._replace(
             amounts=np.column_stack([columns.amounts, is_drawn]),
-            kinds=Kinds.of(np.where(is_drawn, columns.kinds.size, columns.kinds.labels)),
+            kinds=QuotaClasses.of(np.where(is_drawn, columns.kinds.size, columns.kinds.labels)),
             is_count=np.append(columns.is_count, True),
         )
         pin = Bound(is_drawn, at_least=1, first=self.position, last=self.position)
@@ -36,7 +36,7 @@ class Exploration(NamedTuple):
 
 
 def draw(
-    settings: NewItems, request_id: str, view: View, offer: Offer, scores: Floats, states: Ints, k: int
+    settings: NewItems, request_id: str, view: ItemArrays, offer: Offer, scores: Floats, states: Ints, k: int
 ) -> Exploration | None:
     if not settings.explore_share or settings.explore_position > k:
         return None

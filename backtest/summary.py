@@ -2,26 +2,26 @@
 
 from collections.abc import Mapping
 
+from slatepace.backtest.costs import Judge
 from slatepace.backtest.intervals import Estimate
-from slatepace.backtest.pricing import Judge
 from slatepace.backtest.recording import NO_OBJECTIVES, POLICY, RELEVANCE_ONLY, Recording, Served, without
-from slatepace.backtest.results import Contrast, Price, Results, Weaknesses
+from slatepace.backtest.results import Contrast, Results, RuleCost, Weaknesses
 from slatepace.schemas.policy import Policy
 
 OTHER = "the other policy"
 
 
-def add_prices(
+def add_costs(
     results: Results,
     judge: Judge,
     recording: Recording,
-    rival: Recording | None,
+    compared: Recording | None,
     policy: Policy,
     studied: str,
     titles: Mapping[str, str],
 ) -> None:
     def served(label: str) -> list[Served]:
-        return recording.served(label, judge.questions)
+        return recording.served(label, judge.visits)
 
     prices = {
         rule.name: judge.price(rule, served(without(rule.name)), served(POLICY)) for rule in policy.rules
@@ -31,15 +31,15 @@ def add_prices(
     }
     results.prices, results.weaknesses = list(prices.values()), Weaknesses(**recording.weaknesses)
     results.served = {label: each.measures(judge.bootstrap) for label, each in slates.items()}
-    if rival:
-        slates[OTHER] = judge.slates(rival.served(POLICY, judge.questions), studied)
+    if compared:
+        slates[OTHER] = judge.slates(compared.served(POLICY, judge.visits), studied)
     results.contrasts = [
         Contrast(before=label, after=POLICY, changes=judge.changes(slates[label], slates[POLICY]))
         for label in (OTHER, RELEVANCE_ONLY, NO_OBJECTIVES)
         if label in slates and (prices or label != NO_OBJECTIVES)
     ]
     rule = studied or next(iter(prices), "")
-    results.answer = in_a_sentence(prices[rule] if rule and not rival else results.contrasts[0])
+    results.answer = in_a_sentence(prices[rule] if rule and not compared else results.contrasts[0])
     before = served(without(rule) if rule else RELEVANCE_ONLY)
     results.examples = judge.examples(rule, before, served(POLICY), titles)
 
@@ -50,7 +50,7 @@ def _effect(name: str, change: Estimate) -> str:
     )
 
 
-def in_a_sentence(finding: Price | Contrast) -> str:
+def in_a_sentence(finding: RuleCost | Contrast) -> str:
     overall = finding.changes[0]
     if isinstance(finding, Contrast):
         subject = f"Against {finding.before}, {finding.after}"

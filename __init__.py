@@ -1,0 +1,1 @@
+"""Recommendation slates that meet changing business rules."""

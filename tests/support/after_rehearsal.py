@@ -23,7 +23,7 @@ POLICIES = [
 
 
 def compiled():
-    functions = (each for each in gc.get_objects() if type(each) is CPUDispatcher)
+    functions = (each for each in gc.get_objects() if issubclass(type(each), CPUDispatcher))
     return {(each.__name__, signature) for each in functions for signature in each.signatures}
 
 

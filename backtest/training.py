@@ -30,11 +30,17 @@ class NothingToLearn(ModelError):
 
 
 def histories_of(log: Log, positive_types: Sequence[str], until: float) -> Histories:
+    """Each user's positive events before `until`. A retry counts once, as it does in the agents."""
     histories: Histories = defaultdict(list)
+    seen = set[tuple[str, str]]()
     for event in log.events():
         if event.timestamp >= until:
             break
         if event.type in positive_types and event.user_id and event.item_id:
+            if event.event_id:
+                if (event.user_id, event.event_id) in seen:
+                    continue
+                seen.add((event.user_id, event.event_id))
             histories[event.user_id].append(history_entry(event.timestamp, event.item_id))
     if not any(len({item for _, _, item in entries}) > 1 for entries in histories.values()):
         raise NothingToLearn(

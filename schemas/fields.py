@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, date, datetime
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, StringConstraints, WithJsonSchema
@@ -32,6 +33,16 @@ def as_text(value: Any) -> Any:
     if type(value) is float and value.is_integer() and abs(value) < EXACT_INTEGERS_BELOW:
         return str(int(value))
     return value
+
+
+@lru_cache(4096)
+def plain_name(name: str) -> str:
+    """A field's or column's name without the case, spaces and marks that people vary.
+
+    >>> plain_name(" User ID"), plain_name("userId"), plain_name("user_id")
+    ('userid', 'userid', 'userid')
+    """
+    return re.sub(r"[\W_]", "", name).casefold() or name.strip()
 
 
 def as_optional_text(value: Any) -> Any:

@@ -11,6 +11,7 @@ from slatepace.engine.decoding.pool import BARRED, OPEN
 from slatepace.engine.hashing import stable_fraction
 from slatepace.engine.id_index import IdIndex
 from slatepace.schemas.candidates import pack_ids
+from slatepace.schemas.fields import plain_name
 from slatepace.schemas.inputs import Item
 from slatepace.schemas.match import Match
 from slatepace.state.fields import Field, with_room, within_bounds
@@ -23,9 +24,15 @@ NAMED, SEEN, LISTED, WITHDRAWN = range(4)
 
 
 def value_of(item: Item | None, name: str) -> Any:
+    """The field of that name or, failing that, one whose name differs only in case, spaces and marks."""
     if item is None:
         return None
-    return item.__dict__[name] if name in item.__dict__ else (item.model_extra or {}).get(name)
+    if name in item.__dict__:
+        return item.__dict__[name]
+    if name in (own := item.model_extra or {}):
+        return own[name]
+    wanted = plain_name(name)
+    return next((value for key, value in (own | item.__dict__).items() if plain_name(key) == wanted), None)
 
 
 def looked_up(ids: Iterable[str], numbers: Mapping[str, int]) -> Ints:

@@ -23,7 +23,7 @@ class EntryPoint(CPUDispatcher):
         super().__init__(function, targetoptions=SHARED | {"nogil": True, "fastmath": fastmath})
         self._cache = CodeCache(self)
 
-    def compile(self, sig: tuple) -> Any:
+    def compile(self, sig: Any) -> Any:
         with global_compiler_lock, self._cache.locked(sig):
             return super().compile(sig)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from slatepace.agents import group, preference
+from slatepace.agents import forgetting, group, preference
 from slatepace.agents.batch import RequestBatch
 from slatepace.agents.decode import Work
 from slatepace.agents.front import FrontJob
@@ -89,11 +89,19 @@ class Partition:
         tables, user_id, observation = self.tables, event.user_id, self.snapshot.observe(event)
         if user_id is not None:
             user = tables.user(user_id)
-            if user.offset >= offset or event.timestamp <= user.forgotten_at:
+            if user.offset >= offset:
+                return
+            seen_at = origin.time if origin else event.timestamp
+            if forgetting.is_barred(user, event.timestamp, seen_at):
+                if event.timestamp > user.forgotten_at:
+                    forgetting.bar_time(user, event.timestamp)
+                    tables.put_user(user_id, user)
                 return
             if preference.is_repeat(user, event, is_inline):
                 return
-            user.user_id, seen_at = user_id, origin.time if origin else event.timestamp
+            user.user_id = user_id
+            if event.timestamp > seen_at:
+                forgetting.note_time_ahead(user, event.timestamp, seen_at)
             if seen_at > user.active_at:
                 user.active_at = seen_at
             self._change_groups(preference.learn(user, observation, self.snapshot.signals), offset)
@@ -117,10 +125,11 @@ class Partition:
         if user.offset >= offset or (isinstance(message, Expire) and user.active_at >= message.timestamp):
             return
         self._change_groups(preference.withdrawal(user), offset)
-        forgotten_at = user.forgotten_at
+        remains = User(forgotten_at=user.forgotten_at, barred_times=user.barred_times)
         if isinstance(message, Forget):
-            forgotten_at = max(forgotten_at, message.timestamp or (origin.time if origin else user.active_at))
-        self.tables.put_user(message.user_id, User(forgotten_at=forgotten_at))
+            ordered_at = message.timestamp or (origin.time if origin else user.active_at)
+            remains = forgetting.forgotten(user, ordered_at)
+        self.tables.put_user(message.user_id, remains)
         self._samples.forget_user(message.user_id)
 
     def _task_of(self, request: Request, is_stale: bool) -> Task:

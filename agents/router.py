@@ -30,6 +30,9 @@ def check(topic: str, payload: bytes, received_at: float) -> Event | Request | I
         raise MessageError(describe(error)) from None
     if type(message) is Event or type(message) is Request:
         check_time(message, received_at)
+    if type(message) is Item and message.updated_at is not None:
+        # Every later version of the item would look older, and be ignored.
+        refuse_future(message.updated_at, received_at, "updated_at")
     if type(message) is Request and message.timestamp is None:
         message.timestamp = received_at
     return message

@@ -68,11 +68,11 @@ def as_epoch_seconds(value: Any) -> float:
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
-def refuse_future(timestamp: float, now: float) -> None:
+def refuse_future(timestamp: float, now: float, field: str = "timestamp") -> None:
     """A time far ahead would make everything else look ancient."""
     if timestamp > now + MOST_CLOCK_SKEW:
         raise MessageError(
-            f"timestamp: {(timestamp - now) / HOUR:,.1f} hours in the future, and the limit is one"
+            f"{field}: {(timestamp - now) / HOUR:,.1f} hours in the future, and the limit is one"
         )
 
 

@@ -44,11 +44,15 @@ class Guests(Record):
 class User(Guests):
     """Lists are capped and sorted by time, so the order of arrival leaves no mark.
 
-    A forgotten user keeps only `forgotten_at`.
+    A forgotten user keeps only `forgotten_at` and `barred_times`.
     """
 
     user_id: str | None = None
     forgotten_at: float = NEVER
+    # The times of forgotten events that were dated after the order, and so could be sent again.
+    barred_times: list[float] = []
+    # The times of events whose sender's clock was ahead, until those times have passed.
+    times_ahead: list[float] = []
     active_at: float = NEVER
     stated_group: tuple[float, str] | None = None
     stated_weights: tuple[float, list[tuple[str, float]]] | None = None

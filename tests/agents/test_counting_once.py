@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from slatepace.agents import router
+from slatepace.agents.forgetting import MOST_TIMES
 from slatepace.agents.group import MOST_CELLS
 from slatepace.agents.partition import Delivery, Origin, Partition
 from slatepace.schemas.errors import SlatepaceError
@@ -101,6 +102,26 @@ def test_forgetting_leaves_no_trace_and_bars_old_events():
     assert read_state([store])["users"]["ann-secret"]["positives"] == 1
 
 
+@pytest.mark.parametrize("kind", ["like", "impression", "return", "undo"])
+@pytest.mark.parametrize("is_overtaken", [False, True])
+def test_an_event_dated_ahead_does_not_bring_a_forgotten_user_back(kind, is_overtaken):
+    ahead, new = event(kind, "i0", -120), event("like", "i1", -30)
+    first = [(ahead, Origin("events:0", 0, NOW - 1)), (Forget(user_id="ann", timestamp=NOW), None)]
+    sent = [*(reversed(first) if is_overtaken else first), (ahead, Origin("events:0", 1, NOW + 20))]
+    store = run([Delivery(message, offset, origin) for offset, (message, origin) in enumerate(sent)])
+    assert read_state([store])["users"] == {}
+    run([Delivery(new, 3, Origin("events:0", 2, NOW + 30))], store)
+    assert read_state([store])["users"]["ann"]["positives"] == 1
+
+
+def test_more_events_dated_ahead_than_can_be_listed_are_all_barred():
+    ahead = [event("like", "i0", -1 - number) for number in range(MOST_TIMES + 50)]
+    sent = [*ahead, Forget(user_id="ann", timestamp=NOW), *ahead]
+    times = [NOW - 1] * len(ahead) + [NOW] + [NOW + 3000] * len(ahead)
+    deliveries = [Delivery(sent[n], n, Origin("events:0", n, time)) for n, time in enumerate(times)]
+    assert read_state([run(deliveries)])["users"] == {}
+
+
 def test_only_idle_users_expire():
     store = run(
         [event("like", "i0", 100, "ann"), event("like", "i0", 100, "bo"), event("like", "i0", 1, "cy")]
@@ -138,6 +159,11 @@ def test_the_router_names_what_is_wrong(change, cause):
     assert router.check("events", json.dumps(fields).encode(), NOW).item_id == "8"
     with pytest.raises(SlatepaceError, match=cause):
         router.check("events", json.dumps(fields | change).encode(), NOW)
+
+
+def test_an_item_updated_in_the_far_future_is_refused():
+    with pytest.raises(SlatepaceError, match=r"updated_at: .* in the future"):
+        router.check("items", b'{"item_id": "a", "updated_at": "2072-01-01"}', NOW)
 
 
 def test_an_items_record_stays_small_however_many_groups_there_are():

@@ -14,7 +14,7 @@ from slatepace.state.records import ITEM_PREFIX, NEVER, USER_PREFIX, ItemSums, U
 from slatepace.state.tables import Store
 
 # These record how messages arrived or what was served, not what the events said.
-BUS_FIELDS = ("offset", "event_ids", "active_at", "forgotten_at", "trials")
+BUS_FIELDS = ("offset", "event_ids", "active_at", "forgotten_at", "barred_times", "times_ahead", "trials")
 
 
 def read_state(stores: Iterable[Store]) -> dict[str, dict[str, Any]]:

@@ -53,8 +53,8 @@ def apply_events(users, events):
                 Delivery(Event(event_id=n, user_id=user, item_id=item, type="click", timestamp=NOW + n), n)
                 for n, user, item in rows
             )
-            sums, stages = partition.checkpoint()
-            for key, value in (pair for stage in stages for pair in stage.items()):
+            sums, changes = partition.checkpoint()
+            for key, value in changes.items():
                 store.rocks[key.encode()] = value
             snapshot.put_sums(sums)
             snapshot.refresh()

@@ -1,5 +1,6 @@
 """Every item that anything has named, each with a row number."""
 
+import math
 from collections.abc import Iterable, Mapping
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -61,6 +62,7 @@ class Catalogue:
         # A new row or status raises `version`; any change to an item raises `edits`.
         self.version, self.edits = 0, 0
         self._rows: dict[str, int] = {}
+        self._relisted_from: dict[str, float] = {}
         self._index = IdIndex()
         self._fields: dict[str, Field] = {}
         self._status = np.full(1, NAMED, np.int8)
@@ -101,19 +103,24 @@ class Catalogue:
             rows[index] = self.intern(ids[index])
         return rows
 
+    def oldest_accepted(self, item_id: str) -> float | None:
+        """A version whose `updated_at` is before this is a late copy. Only a newer one ends a withdrawal."""
+        listed = self.get(item_id)
+        return listed.updated_at if listed else self._relisted_from.get(item_id)
+
     def put(self, item: Item) -> None:
-        row = self.intern(item.item_id)
-        old = self.items[row]
-        if (
-            old is None
-            or old.updated_at is None
-            or item.updated_at is None
-            or item.updated_at >= old.updated_at
-        ):
-            self._replace(row, item, WITHDRAWN if item.available is False else LISTED)
+        oldest = self.oldest_accepted(item.item_id)
+        if oldest is None or item.updated_at is None or item.updated_at >= oldest:
+            self._replace(self.intern(item.item_id), item, WITHDRAWN if item.available is False else LISTED)
+            self._relisted_from.pop(item.item_id, None)
             self.has_listings = True
 
-    def remove(self, item_id: str) -> None:
+    def remove(self, item_id: str, updated_at: float | None = None) -> None:
+        """`updated_at` is that of the withdrawn version, for a catalogue that never held it."""
+        if updated_at is None and (listed := self.get(item_id)):
+            updated_at = listed.updated_at
+        if updated_at is not None:
+            self._relisted_from[item_id] = math.nextafter(updated_at, math.inf)
         self._replace(self.intern(item_id), None, WITHDRAWN)
 
     def _replace(self, row: int, item: Item | None, status: int) -> None:

@@ -70,8 +70,8 @@ class Snapshot:
     def put_item(self, item: Item) -> None:
         self.catalogue.put(item)
 
-    def remove_item(self, item_id: str) -> None:
-        self.catalogue.remove(item_id)
+    def remove_item(self, item_id: str, updated_at: float | None = None) -> None:
+        self.catalogue.remove(item_id, updated_at)
 
     def put_policy(self, policy: Policy) -> None:
         self.policies[policy.name] = policy

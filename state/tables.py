@@ -1,4 +1,4 @@
-"""One partition's records, and the order in which their changes must be stored."""
+"""One partition's records, and their changes since the last checkpoint."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, Protocol, cast
@@ -29,14 +29,10 @@ class Store(Protocol):
 
 
 class Checkpoint(NamedTuple):
-    """Publish `sums`, then store each stage whole before the next. None deletes a key.
-
-    Aggregates go before users, because a user's old record is what lets a redelivered event work out
-    the same change to the aggregates again; the ledger, which drops duplicates, goes last.
-    """
+    """What to store: `sums` for every partition to read, and the table's `changes`. None deletes a key."""
 
     sums: dict[str, bytes]
-    stages: list[dict[str, bytes | None]]
+    changes: dict[str, bytes | None]
 
 
 def _stamped(record: Record, offset: int) -> bytes:
@@ -126,17 +122,20 @@ class Tables:
             (key := ITEM_PREFIX + item): saved(key, sums, self._encoded_items.get(item))
             for item, sums in self._items.items()
         }
-        people: dict[str, bytes | None] = {
-            (key := GUESTS_PREFIX + item): saved(key, each) for item, each in self._guests.items()
-        }
+        changes: dict[str, bytes | None] = {**items}
+        for item, guests in self._guests.items():
+            changes[GUESTS_PREFIX + item] = saved(GUESTS_PREFIX + item, guests)
         for user_id, user in self._users.items():
             key = user_key(user_id)
             if user_id in self._changed_users:
-                people[key] = saved(key, user, self._encoded_users.get(user_id)) if _is_anyone(user) else None
+                changes[key] = (
+                    saved(key, user, self._encoded_users.get(user_id)) if _is_anyone(user) else None
+                )
             elif size := self._loaded_sizes[key]:
                 self._recent.put(key, user, size)
-        ledger = {LEDGER_KEY: _stamped(self.ledger, offset)} if offset > self.ledger.offset else {}
+        if offset > self.ledger.offset:
+            changes[LEDGER_KEY] = _stamped(self.ledger, offset)
         sums = self._sums(lambda item: items[ITEM_PREFIX + item])
         self._users, self._guests, self._items, self._changed_users = {}, {}, {}, set()
         self._loaded_sizes, self._encoded_users, self._encoded_items = {}, {}, {}
-        return Checkpoint(sums, [{**items}, people, {**ledger}])
+        return Checkpoint(sums, changes)

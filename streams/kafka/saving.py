@@ -32,7 +32,7 @@ class Saver:
 
     def begin(self, checkpoint: Checkpoint, end: int, sent: Outbox) -> None:
         """`sent` has been given all that the messages before offset `end` gave rise to."""
-        self._store.in_flight = {key: value for stage in checkpoint.stages for key, value in stage.items()}
+        self._store.in_flight = checkpoint.changes
         self._saving = asyncio.create_task(self._save(checkpoint, end, sent))
 
     async def _save(self, checkpoint: Checkpoint, end: int, sent: Outbox) -> None:
@@ -50,7 +50,7 @@ class Saver:
                 await self._membership.commit({self._inbox: self._committed})
             await self._publish_sums(checkpoint.sums)
             offset = None
-            for stage in filter(None, checkpoint.stages):
+            for stage in filter(None, [checkpoint.changes]):
                 offset = await self._publish_stage(stage)
             if offset is not None:
                 changes, self._store.in_flight = self._store.in_flight, {}

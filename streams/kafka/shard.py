@@ -97,7 +97,7 @@ class Shard:
             return
         checkpoint = self.partition.checkpoint()
         if force:
-            checkpoint.stages.append({NO_RECORD: None})
+            checkpoint.changes[NO_RECORD] = None
         self.saver.begin(checkpoint, self._read, self.outbox)
         self._saved, self.unsaved, self._unsaved_bytes = self._read, [], 0
 

@@ -122,12 +122,11 @@ class Pipeline:
         for partition, store in zip(self.partitions, self.stores, strict=True):
             checkpoint = partition.checkpoint()
             self.snapshot.put_sums(checkpoint.sums)
-            for stage in checkpoint.stages:
-                for key, value in stage.items():
-                    if value is None:
-                        store.pop(key, None)
-                    else:
-                        store[key] = value
+            for key, value in checkpoint.changes.items():
+                if value is None:
+                    store.pop(key, None)
+                else:
+                    store[key] = value
 
     def flush(self) -> None:
         """Writes every record to `stores`, and brings the statistics up to date."""

@@ -11,16 +11,17 @@ from slatepace.agents.forgetting import MOST_TIMES
 from slatepace.agents.group import MOST_CELLS
 from slatepace.agents.partition import Delivery, Origin, Partition
 from slatepace.schemas.errors import SlatepaceError
-from slatepace.schemas.inputs import Expire, Forget, Request
-from slatepace.state.records import User, decode
+from slatepace.schemas.inputs import Expire, Forget, Item, Request
+from slatepace.state.records import User, decode, user_key
 from slatepace.state.snapshot import Snapshot
 from support.serving import NOW, event
 from support.tables import differences, read_state
 
 
 def writes_of(checkpoint, rng):
-    """In order of stage, and in any order within one."""
-    return [pair for stage in checkpoint.stages for pair in sorted(stage.items(), key=lambda _: rng.random())]
+    """As the first release saved: items' sums, then people, then the ledger, each in any order."""
+    stages = {"i": 0, "g": 1, "u": 1, "l": 2}
+    return sorted(checkpoint.changes.items(), key=lambda pair: (stages[pair[0][0]], rng.random()))
 
 
 def write(store, writes):
@@ -138,7 +139,7 @@ def test_a_user_who_expires_after_being_encoded_ahead_is_deleted():
     for offset, message in enumerate([event("like", "i0", 100), Expire(user_id="ann", timestamp=NOW)]):
         partition.handle([Delivery(message, offset)])
         list(partition.prepare_checkpoint())
-    assert list(partition.checkpoint().stages[1].values()) == [None]
+    assert partition.checkpoint().changes[user_key("ann")] is None
 
 
 def test_a_record_of_another_format_is_refused():
@@ -164,6 +165,16 @@ def test_the_router_names_what_is_wrong(change, cause):
 def test_an_item_updated_in_the_far_future_is_refused():
     with pytest.raises(SlatepaceError, match=r"updated_at: .* in the future"):
         router.check("items", b'{"item_id": "a", "updated_at": "2072-01-01"}', NOW)
+
+
+@pytest.mark.parametrize(("updated_at", "is_listed"), [(4, False), (5, False), (6, True), (None, True)])
+def test_a_late_copy_does_not_bring_a_withdrawn_item_back(updated_at, is_listed):
+    snapshot = Snapshot()
+    snapshot.put_item(Item(item_id="a", updated_at=5))
+    for _ in range(2):
+        snapshot.remove_item("a")
+    snapshot.put_item(Item(item_id="a", updated_at=updated_at))
+    assert (snapshot.catalogue.get("a") is not None) == is_listed
 
 
 def test_an_items_record_stays_small_however_many_groups_there_are():

@@ -50,8 +50,7 @@ def checkpoints_of(messages, kept_bytes):
     for start in range(0, len(messages), 10):
         partition.handle(Delivery(messages[offset], offset) for offset in range(start, start + 10))
         checkpoints.append(partition.checkpoint())
-        for stage in checkpoints[-1].stages:
-            store |= stage
+        store |= checkpoints[-1].changes
     return checkpoints
 
 

@@ -66,9 +66,9 @@ def test_a_crash_between_any_two_steps_of_a_checkpoint(stocked, faulty):
     worker = stocked.worker(command=faulty, build_fronts=False)
     stocked.client.wait()
     assert worker.stop() == 0
-    # Sums, three stages, the local store. Each worker starts from what the last one left.
-    for step in range(1, 6):
-        stocked.send("events", log[(step - 1) * 600 : step * 600])
+    # Sums, the changelog, the local store. Each worker starts from what the last one left.
+    for step in range(1, 4):
+        stocked.send("events", log[(step - 1) * 1000 : step * 1000])
         worker.env["DIE_AFTER"] = str(step)
         worker.start()
         assert worker.process.wait(120) == 9, worker.text()

@@ -31,7 +31,7 @@ def step():
 def counted_checkpoint(self):
     global steps_left
     saved = checkpoint(self)
-    if isinstance(self.tables.store, Slice) and all(saved.stages) and "DIE_AFTER" in os.environ:
+    if isinstance(self.tables.store, Slice) and len(saved.changes) > 2 and "DIE_AFTER" in os.environ:
         steps_left = int(os.environ["DIE_AFTER"])
     return saved
 

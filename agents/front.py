@@ -1,78 +1,158 @@
-"""Builds one front from a job that can cross to another process."""
+"""The front agent: samples each group's requests and users, and makes a job when its front is due."""
 
-from typing import Any, NamedTuple
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
-import msgspec
-import numpy as np
-
+from slatepace.agents.front_job import FrontJob
 from slatepace.engine.decoding.pool import Pool
-from slatepace.engine.fronts.build import Points, price_front, slate_front
-from slatepace.engine.fronts.prices import share_kept
-from slatepace.engine.hashing import stable_generator
-from slatepace.engine.preference.objectives import OBJECTIVES
-from slatepace.schemas.outputs import Front, FrontPoint
+from slatepace.ranking.candidates import find_candidates
+from slatepace.ranking.exploration import draw_new_item
+from slatepace.ranking.objectives import objective_columns
+from slatepace.ranking.query import Query
+from slatepace.ranking.score import ScoredCandidates, score
+from slatepace.ranking.screen import screen
+from slatepace.ranking.steer import pool_of
+from slatepace.schemas.inputs import Request
+from slatepace.schemas.outputs import EVERYONE, Front, front_key
+from slatepace.state.records import NEVER, User
+from slatepace.state.snapshot import Snapshot, Variant
 
-WARM_POINTS = 12
-
-
-class FrontJob(NamedTuple):
-    """`draft` is the new front with the last one's points. `slate_ids` names the rows of `slate_pool`."""
-
-    draft: Front
-    objectives: list[int]
-    budget: float
-    pools: list[Pool]
-    slate_pool: Pool | None
-    slate_ids: list[str]
-
-    def encode(self) -> bytes:
-        pools = [_packed(pool) for pool in self.pools]
-        slate_pool = _packed(self.slate_pool) if self.slate_pool else None
-        parts = self.draft.model_dump_json(), self.objectives, self.budget, pools, slate_pool, self.slate_ids
-        return msgspec.msgpack.encode(parts)
-
-    @classmethod
-    def decode(cls, encoded: bytes) -> "FrontJob":
-        draft, objectives, budget, pools, slate_pool, slate_ids = msgspec.msgpack.decode(encoded)
-        pools, slate_pool = [_unpacked(pool) for pool in pools], slate_pool and _unpacked(slate_pool)
-        return cls(Front.model_validate_json(draft), objectives, budget, pools, slate_pool, slate_ids)
+SAMPLE = 64
+SMALLEST_GROUP = 16
+MOST_GROUPS = 256
 
 
-def _packed(pool: Pool) -> list[Any]:
-    return [(part.dtype.str, part.shape, part.tobytes()) for part in map(np.asarray, pool)]
+@dataclass
+class _Sample:
+    """A group's latest pools under one version of a policy and model."""
+
+    versions: tuple[str, str | None]
+    pools: deque[Pool] = field(default_factory=lambda: deque(maxlen=SAMPLE))
+    pools_seen: int = 0
+    # How things stood at the last build.
+    built_at: float = NEVER
+    version: int = 0
+    pools_then: int = 0
+    events_then: int = 0
 
 
-def _unpacked(packed: list[Any]) -> Pool:
-    parts = (np.frombuffer(content, kind).reshape(shape) for kind, shape, content in packed)
-    return Pool._make(part.copy() if part.ndim else float(part) for part in parts)
+@dataclass
+class _Group:
+    """A group's latest active users, and its sample for each variant."""
+
+    users: dict[str, None] = field(default_factory=dict)
+    events: int = 0
+    samples: dict[str, _Sample] = field(default_factory=dict)
+    is_ours: bool = True
 
 
-def build(job: FrontJob) -> Front:
-    rng, objectives = stable_generator(job.draft.group, str(job.draft.version)), np.array(job.objectives)
-    last = [
-        [point.prices.get(name, 0.0) for name in OBJECTIVES] for point in job.draft.points if point.prices
-    ]
-    warm_start = rng.permutation(np.array(last))[:WARM_POINTS] if last else None
-    priced = price_front(job.pools, objectives, job.budget, rng, warm_start)
-    points = _described(priced, job.objectives)
-    for point, prices in zip(points, priced.genomes.tolist(), strict=True):
-        point.prices = {OBJECTIVES[index]: prices[index] for index in job.objectives}
-    if job.slate_pool:
-        pool = job.slate_pool._replace(items=np.arange(len(job.slate_ids)))
-        slates = slate_front(pool, objectives, rng, job.budget)
-        for point, rows in zip(_described(slates, job.objectives), slates.genomes, strict=True):
-            point.slate = [job.slate_ids[row] for row in rows]
-            points.append(point)
-    return job.draft.model_copy(update={"points": points})
+class FrontAgent:
+    def __init__(self, snapshot: Snapshot, user_of: Callable[[str], User]) -> None:
+        self._snapshot, self._user_of = snapshot, user_of
+        self._groups = {EVERYONE: _Group()}
 
+    def _add_group(self, name: str) -> _Group:
+        if len(self._groups) > MOST_GROUPS:
+            others = (other for other in self._groups if other != EVERYONE)
+            del self._groups[min(others, key=lambda other: self._groups[other].events)]
+        self._groups[name] = _Group()
+        return self._groups[name]
 
-def _described(points: Points, objectives: list[int]) -> list[FrontPoint]:
-    kept = share_kept(points.measures[:, -1], points.measures[0, -1]).tolist()
-    return [
-        FrontPoint(objectives={OBJECTIVES[index]: row[index] for index in objectives}, relevance=share)
-        for row, share in zip(points.measures.tolist(), kept, strict=True)
-    ]
+    def _sample(self, group: _Group, variant: Variant) -> _Sample:
+        versions = variant.digest, self._snapshot.model_version
+        if variant.name not in group.samples or group.samples[variant.name].versions != versions:
+            group.samples[variant.name] = _Sample(versions)
+        return group.samples[variant.name]
 
+    def note_user(self, name: str, user_id: str) -> None:
+        for group in (self._groups[EVERYONE], self._groups.get(name) or self._add_group(name)):
+            group.events += 1
+            if group.is_ours and user_id not in group.users:
+                group.users[user_id] = None
+                if len(group.users) > SAMPLE:
+                    del group.users[next(iter(group.users))]
 
-def build_encoded(encoded: bytes) -> bytes:
-    return build(FrontJob.decode(encoded)).model_dump_json().encode()
+    def forget_user(self, user_id: str) -> None:
+        for group in self._groups.values():
+            group.users.pop(user_id, None)
+
+    def note_pool(self, name: str, variant: Variant, pool: Pool) -> None:
+        for each in {name, EVERYONE}:
+            group = self._groups.get(each) or self._add_group(each)
+            if group.is_ours:
+                sample = self._sample(group, variant)
+                sample.pools.append(pool)
+                sample.pools_seen += 1
+
+    def jobs(self, now: float, owns: Callable[[str], bool]) -> Iterator[FrontJob | None]:
+        """The jobs that are due. None comes between slow steps, where a worker can turn to requests."""
+        variants = [variant for variant in self._snapshot.variants if variant.policy.relevance_budget]
+        for name, group in list(self._groups.items()):
+            group.is_ours = owns(name)
+            if not group.is_ours:
+                group.samples.clear()
+                continue
+            for variant in variants:
+                sample = self._sample(group, variant)
+                if self._is_due(name, group, sample, variant, now):
+                    yield from self._job(name, group, sample, variant, now)
+
+    def _is_due(self, name: str, group: _Group, sample: _Sample, variant: Variant, now: float) -> bool:
+        """A front is due once a period, if about half of what it was built from is new."""
+        if now < sample.built_at + variant.policy.front_period:
+            return False
+        if len(sample.pools) + len(group.users) < (1 if name == EVERYONE else SMALLEST_GROUP):
+            return False
+        if sample.built_at == NEVER and not self._snapshot.current_front(name, variant):
+            return True
+        if sample.pools_seen - sample.pools_then >= min(max(sample.pools_then, SMALLEST_GROUP), SAMPLE // 2):
+            return True
+        return len(sample.pools) < SMALLEST_GROUP and group.events >= 2 * sample.events_then + SAMPLE
+
+    def _scored(self, user: User, variant: Variant, now: float) -> ScoredCandidates:
+        """The catalogue, scored as if this user had asked for a slate."""
+        snapshot, name = self._snapshot, user.user_id or "newcomer"
+        time = now if snapshot.items.clock == NEVER else snapshot.items.clock
+        query = Query.of(
+            Request(request_id=name, user_id=name, timestamp=time), user, snapshot, variant=variant
+        )
+        return score([screen(query, find_candidates(query, snapshot), snapshot)])[0]
+
+    def _job(
+        self, name: str, group: _Group, sample: _Sample, variant: Variant, now: float
+    ) -> Iterator[FrontJob | None]:
+        snapshot, pools = self._snapshot, list(sample.pools)
+        sample.built_at, sample.pools_then, sample.events_then = now, sample.pools_seen, group.events
+        # Real pools are what will be served; histories stand in only until there are enough of them.
+        stand_ins = list(group.users)[: SAMPLE - len(pools)] if len(pools) < SMALLEST_GROUP else []
+        for user in stand_ins:
+            if (scored := self._scored(self._user_of(user), variant, now)).k:
+                pools.append(pool_of(scored, draw_new_item(scored)))
+            yield None
+        if not pools:
+            sample.built_at = NEVER
+            return
+        last = snapshot.fronts.get(front_key(name, variant.name))
+        sample.version = max(sample.version, last.version if last else 0) + 1
+        draft = Front(
+            group=name,
+            variant=variant.name,
+            version=sample.version,
+            built_at=now,
+            policy_version=variant.version,
+            policy_digest=variant.digest,
+            model_version=sample.versions[1],
+            points=last.points if last else [],
+        )
+        newcomer = self._scored(User(), variant, now)
+        slate_pool = pool_of(newcomer, draw_new_item(newcomer)) if newcomer.k else None
+        slate_ids = newcomer.candidates.ids_at(slate_pool.items) if slate_pool else []
+        yield FrontJob(
+            draft,
+            objective_columns(variant).tolist(),
+            variant.policy.relevance_budget,
+            pools,
+            slate_pool,
+            slate_ids,
+        )

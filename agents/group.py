@@ -9,11 +9,12 @@ from slatepace.engine.preference.statistics import HALF_LIVES
 from slatepace.state.records import GroupSums, Interaction, ItemSums
 
 ANCHOR_LASTS = HALF_LIVES_PER_ANCHOR * min(HALF_LIVES)
-# A group takes a cell for each half-life. The record travels as one message, so it needs a limit.
-MOST_CELLS = 5000
+# An item has one for each group and half-life. Its record travels as one message, so it needs a limit.
+MOST_GROUP_SUMS = 5000
 
 
 def count(sums: ItemSums, observation: Observation) -> None:
+    """Adds an event to its item's counts."""
     event, counts = observation.event, sums.counts
     time = event.timestamp
     if time > sums.last_at:
@@ -43,21 +44,22 @@ def count(sums: ItemSums, observation: Observation) -> None:
         counts[counted.VALUES] += lasting
 
 
-def add_trace(sums: ItemSums, group: str, trace: Interaction, sign: int) -> None:
-    time, _, weight, amount, impressions, half_life = trace
-    cell = sums.cells.get((group, half_life))
-    if cell is None:
-        if sign < 0 or len(sums.cells) >= MOST_CELLS:
+def add_interaction(sums: ItemSums, group: str, interaction: Interaction, sign: int) -> None:
+    """Adds a member's interaction to their group's sums for the item, or with a sign of −1 takes it out."""
+    time, _, weight, amount, impressions, half_life = interaction
+    total = sums.groups.get((group, half_life))
+    if total is None:
+        if sign < 0 or len(sums.groups) >= MOST_GROUP_SUMS:
             return
-        cell = sums.cells[group, half_life] = GroupSums(time)
-    elif time > cell.anchor + HALF_LIVES_PER_ANCHOR * half_life:
-        left = exp2((cell.anchor - time) / half_life)
-        cell.anchor, cell.weight, cell.amount = time, cell.weight * left, cell.amount * left
-        cell.impressions *= left
-    worth = sign * exp2((time - cell.anchor) / half_life)
-    cell.traces += sign
-    cell.weight += weight * worth
-    cell.amount += amount * worth
-    cell.impressions += impressions * worth
-    if not cell.traces:
-        del sums.cells[group, half_life]
+        total = sums.groups[group, half_life] = GroupSums(time)
+    elif time > total.anchor + HALF_LIVES_PER_ANCHOR * half_life:
+        left = exp2((total.anchor - time) / half_life)
+        total.anchor, total.weight, total.amount = time, total.weight * left, total.amount * left
+        total.impressions *= left
+    worth = sign * exp2((time - total.anchor) / half_life)
+    total.interactions += sign
+    total.weight += weight * worth
+    total.amount += amount * worth
+    total.impressions += impressions * worth
+    if not total.interactions:
+        del sums.groups[group, half_life]

@@ -1,24 +1,24 @@
 """Runs the agents over one partition of the inbox, applying each message once."""
 
 from collections.abc import Callable, Iterable, Iterator
+from copy import deepcopy
 from functools import partial
 from typing import NamedTuple
 
 from slatepace.agents import forgetting, group, preference
-from slatepace.agents.batch import RequestBatch
-from slatepace.agents.decode import Work
-from slatepace.agents.front import FrontJob
+from slatepace.agents.decode import RequestBatch, apply_effects
+from slatepace.agents.front import FrontAgent
+from slatepace.agents.front_job import FrontJob
 from slatepace.agents.router import UserMessage
-from slatepace.agents.samples import Samples
-from slatepace.agents.task import Task
-from slatepace.ranking.answer import Answer, answer_of
-from slatepace.schemas.fields import DAY
+from slatepace.ranking.answer import Answer
+from slatepace.ranking.decode import DecodedSlate
+from slatepace.ranking.query import Query
+from slatepace.ranking.rank import Ranking, rank
 from slatepace.schemas.inputs import Event, Expire, Forget, Request
 from slatepace.state.records import NEVER, USER_PREFIX, User, decode
-from slatepace.state.snapshot import Snapshot
+from slatepace.state.snapshot import Snapshot, Variant
 from slatepace.state.tables import Checkpoint, Store, Tables
-
-SERVED_DAYS = 90
+from slatepace.state.user import group_of
 
 
 class Origin(NamedTuple):
@@ -30,7 +30,7 @@ class Origin(NamedTuple):
 
 
 class Delivery(NamedTuple):
-    """`offset` rises within the partition, and is the same when the message is delivered again."""
+    """A message and its `offset`, which rises within the partition and is the same on a redelivery."""
 
     message: UserMessage
     offset: int
@@ -39,24 +39,26 @@ class Delivery(NamedTuple):
 
 
 class Partition:
+    """The users of one inbox partition, and its part of the sums. `watcher` is shown each slate."""
+
     def __init__(
         self,
         number: int,
         snapshot: Snapshot,
         store: Store,
-        watcher: Callable[[Work], None] | None = None,
+        watcher: Callable[[DecodedSlate], None] | None = None,
         kept_bytes: int = 0,
     ) -> None:
         self.snapshot, self.tables = snapshot, Tables(number, store, kept_bytes)
         self._watcher = watcher
-        self._samples = Samples(snapshot, self.tables.user)
-        self._offset = self.tables.ledger.offset
+        self._fronts = FrontAgent(snapshot, self.tables.user)
+        self._offset = self.tables.partition_state.offset
 
     def handle(self, deliveries: Iterable[Delivery]) -> list[Answer]:
         return handle_together([(self, deliveries)], RequestBatch(self.snapshot))[0]
 
     def accept(self, deliveries: Iterable[Delivery], batch: RequestBatch) -> list[Answer]:
-        """The list is complete once the batch has been decoded."""
+        """Applies the messages and adds the requests to the batch. The list fills as that is decoded."""
         answers: list[Answer] = []
         for message, offset, origin, is_stale in deliveries:
             is_new = offset > self._offset and (origin is None or self._is_first_copy(origin))
@@ -70,15 +72,16 @@ class Partition:
             elif isinstance(message, Request):
                 for event in message.events if is_new else ():
                     self._apply(event, offset, origin, True)
-                receive = partial(self._answer, answers, offset if is_new else None)
-                batch.add(self._task_of(message, is_stale), self.tables.ledger, receive)
+                user, own = self.tables.user(message.user_id), self.tables.partition_state
+                query = Query.of(message, user, self.snapshot, own, is_stale=is_stale)
+                batch.add(query, partial(self._answer, answers, offset if is_new else None))
             elif is_new:
                 self._erase(message, offset, origin)
         return answers
 
     def _is_first_copy(self, origin: Origin) -> bool:
-        """A lower offset with a later append time is new: its topic was deleted and made again."""
-        sources = self.tables.ledger.sources
+        """Whether the router sends this for the first time. A topic that was made again has later times."""
+        sources = self.tables.partition_state.sources
         highest, latest = sources.get(origin.source, (-1, NEVER))
         if origin.offset <= highest and origin.time <= latest:
             return False
@@ -86,7 +89,7 @@ class Partition:
         return True
 
     def _apply(self, event: Event, offset: int, origin: Origin | None, is_inline: bool) -> None:
-        tables, user_id, observation = self.tables, event.user_id, self.snapshot.observe(event)
+        tables, user_id, observation = self.tables, event.user_id, preference.observe(event, self.snapshot)
         if user_id is not None:
             user = tables.user(user_id)
             if user.offset >= offset:
@@ -107,7 +110,7 @@ class Partition:
             self._change_groups(preference.learn(user, observation, self.snapshot.signals), offset)
             tables.put_user(user_id, user)
             if observation.is_positive:
-                self._samples.note_user(preference.group_of(user), user_id)
+                self._fronts.note_user(group_of(user), user_id)
         elif event.event_id is not None:
             guests = tables.guests(event.item_id or "")
             if guests.offset >= offset or preference.is_repeat(guests, event, is_inline):
@@ -116,9 +119,9 @@ class Partition:
             group.count(sums, observation)
 
     def _change_groups(self, changes: list[preference.Change], offset: int) -> None:
-        for name, trace, sign in changes:
-            if (sums := self.tables.item(trace[1])).offset < offset:
-                group.add_trace(sums, name, trace, sign)
+        for name, interaction, sign in changes:
+            if (sums := self.tables.item(interaction[1])).offset < offset:
+                group.add_interaction(sums, name, interaction, sign)
 
     def _erase(self, message: Forget | Expire, offset: int, origin: Origin | None) -> None:
         user = self.tables.user(message.user_id)
@@ -130,45 +133,27 @@ class Partition:
             ordered_at = message.timestamp or (origin.time if origin else user.active_at)
             remains = forgetting.forgotten(user, ordered_at)
         self.tables.put_user(message.user_id, remains)
-        self._samples.forget_user(message.user_id)
+        self._fronts.forget_user(message.user_id)
 
-    def _task_of(self, request: Request, is_stale: bool) -> Task:
-        variant = self.snapshot.variant_for(request.surface, request.user_id)
-        return Task.of(request, self.tables.user(request.user_id), self.snapshot, variant, is_stale)
+    def preview(self, request: Request, variant: Variant | None = None) -> Ranking:
+        """Ranks a request and changes nothing. Its own events go onto a copy of the user."""
+        user = self.tables.user(request.user_id)
+        if request.events:
+            user = deepcopy(user)
+        for event in request.events:
+            is_barred = forgetting.is_barred(user, event.timestamp, event.timestamp)
+            if not is_barred and not preference.is_repeat(user, event, True):
+                preference.learn(user, preference.observe(event, self.snapshot), self.snapshot.signals)
+        query = Query.of(request, user, self.snapshot, self.tables.partition_state, variant)
+        return rank([query], self.snapshot)[0]
 
-    def _answer(self, answers: list[Answer], offset: int | None, work: Work) -> None:
+    def _answer(self, answers: list[Answer], offset: int | None, ranking: Ranking) -> None:
         """`offset` is None for a request that has been counted before."""
         if offset is not None:
-            self._learn_from(work, offset)
-        answer = answer_of(work, self.snapshot.model_version)
-        if offset is not None and answer.recommendation.items and not work.task.is_stale:
-            self._count_served(work.task, list(answer.recommendation.objectives.values()))
+            apply_effects(ranking, self.tables, self._fronts, offset)
         if self._watcher:
-            self._watcher(work)
-        answers.append(answer)
-
-    def _learn_from(self, work: Work, offset: int) -> None:
-        task, pool, user = work.task, work.pool, work.task.user
-        if not pool or not work.decoded:
-            return
-        for rule, pace in work.paces.items():
-            quota, matched = task.rules.quotas[rule], int(pool.amounts[work.decoded.rows, rule].sum())
-            pace.record(matched, task.k, pool.unit, quota.min_share, quota.max_share)
-        if not task.is_stale and not work.is_ready_made and task.variant.policy.relevance_budget:
-            self._samples.note_pool(task.group, task.variant, pool)
-        if work.taste.lean is not None and user.user_id and user.offset < offset:
-            trial = task.now, task.request.request_id, work.taste.lean
-            if all(request_id != trial[1] for _, request_id, _ in user.trials):
-                preference.keep_latest(user.trials, trial, preference.MOST_TRIALS)
-                self.tables.put_user(user.user_id, user)
-
-    def _count_served(self, task: Task, measures: list[float]) -> None:
-        days, day = self.tables.ledger.served.days.setdefault(task.variant.name, {}), int(task.now // DAY)
-        totals = days.get(day, [0.0] * (len(measures) + 1))
-        days[day] = [total + each for total, each in zip(totals, [1, *measures], strict=True)]
-        if len(days) > SERVED_DAYS:
-            del days[min(days)]
-        self.tables.has_served = True
+            self._watcher(ranking.slate)
+        answers.append(ranking.answer)
 
     def prepare_checkpoint(self) -> Iterator[None]:
         return self.tables.encode_ahead(lambda: self._offset)
@@ -186,7 +171,7 @@ class Partition:
                 yield user.user_id
 
     def front_jobs(self, now: float, owns: Callable[[str], bool]) -> Iterator[FrontJob | None]:
-        return self._samples.jobs(now, owns)
+        return self._fronts.jobs(now, owns)
 
 
 def handle_together(

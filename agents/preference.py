@@ -9,21 +9,21 @@ from typing import Any
 from msgspec import Struct
 
 from slatepace.engine.hashing import stable_hash
-from slatepace.engine.preference.signals import readings_of
+from slatepace.engine.preference.signals import depth_of, readings_of
 from slatepace.schemas.fields import DAY
 from slatepace.schemas.inputs import Event
 from slatepace.schemas.learning import Signal
 from slatepace.state.records import NEVER, Guests, Interaction, NegativeFeedback, User
+from slatepace.state.snapshot import Snapshot
+from slatepace.state.user import MOST_HISTORY, group_of
 
 # A dict is slow to lose its oldest key, so they go many at a time.
 EVENT_IDS, EVENT_IDS_DROPPED = 1000, 100
 MOST_REACTIONS = 300
 MOST_IMPRESSIONS = 500
-MOST_HISTORY = 200
 MOST_TRIALS = 300
 MOST_ITEMS = 5000
 IMPRESSION_HALF_LIFE = 14 * DAY
-REGULAR_FROM, HEAVY_FROM = 10, 50
 
 
 class Observation(Struct, gc=False):
@@ -35,20 +35,18 @@ class Observation(Struct, gc=False):
     author: str | None
 
 
-# A group, a trace, and whether the trace joins the group's sums (1) or leaves them (−1).
+def observe(event: Event, snapshot: Snapshot) -> Observation:
+    item = snapshot.catalogue.get(event.item_id or "")
+    depth = depth_of(event, item.duration_ms if item else None)
+    return Observation(event, event.type in snapshot.positive_types, depth, item.author if item else None)
+
+
+# A group, an interaction, and whether the interaction joins the group's sums (1) or leaves them (−1).
 Change = tuple[str, Interaction, int]
 
 
-def group_of(user: User) -> str:
-    if user.stated_group:
-        return user.stated_group[1]
-    if user.positives < REGULAR_FROM:
-        return "activity:light"
-    return "activity:regular" if user.positives < HEAVY_FROM else "activity:heavy"
-
-
 def is_repeat(record: Guests, event: Event, is_inline: bool) -> bool:
-    """Without an id, only an event that also came inside a request is known by its content."""
+    """Whether the event was seen before. One without an id is known only if a copy came inside a request."""
     if event.event_id is not None:
         key = stable_hash(event.event_id)
         repeated = key in record.event_ids
@@ -75,16 +73,18 @@ def keep_latest(window: list[Any], entry: Any, size: int) -> Any:
 
 
 def history_entry(time: float, item_id: str) -> tuple[float, int, str]:
-    """Items of one basket have no order, and sorting them by id would teach a model a false one."""
+    """An entry of a user's history. A hash shuffles each basket, whose order by id would mislead a model."""
     return time, zlib.crc32(item_id.encode(), int(time) & 0xFFFFFFFF), item_id
 
 
 def withdrawal(user: User) -> list[Change]:
+    """The changes that take a user out of their group's sums."""
     group = group_of(user)
-    return [(group, trace, -1) for trace in (*user.reactions, *user.impressions)]
+    return [(group, interaction, -1) for interaction in (*user.reactions, *user.impressions)]
 
 
 def learn(user: User, observation: Observation, signals: Mapping[str, Signal]) -> list[Change]:
+    """Writes an event into the user's record, and returns what that changes in the groups' sums."""
     event = observation.event
     changes: list[Change] = []
     time, item_id, old_group = event.timestamp, event.item_id, group_of(user)
@@ -92,8 +92,8 @@ def learn(user: User, observation: Observation, signals: Mapping[str, Signal]) -
         user.stated_group = stated_group
     user.positives += observation.is_positive
     if (group := group_of(user)) != old_group:
-        for trace in (*user.reactions, *user.impressions):
-            changes += (old_group, trace, -1), (group, trace, 1)
+        for interaction in (*user.reactions, *user.impressions):
+            changes += (old_group, interaction, -1), (group, interaction, 1)
     if item_id is None or event.type == "preference":
         stated: list[tuple[str, float]] = sorted((event.weights or {}).items())
         user.stated_weights = max(user.stated_weights or (NEVER, []), (time, stated))
@@ -101,15 +101,17 @@ def learn(user: User, observation: Observation, signals: Mapping[str, Signal]) -
 
     if event.type == "impression":
         window, size = user.impressions, MOST_IMPRESSIONS
-        traces = [(time, item_id, 0.0, 0.0, 1.0, IMPRESSION_HALF_LIFE)]
+        interactions = [(time, item_id, 0.0, 0.0, 1.0, IMPRESSION_HALF_LIFE)]
     else:
         window, size = user.reactions, MOST_REACTIONS
         readings = readings_of(event, observation.depth, signals)
-        traces = [(time, item_id, weight, amount, 0.0, half_life) for weight, amount, half_life in readings]
+        interactions = [
+            (time, item_id, weight, amount, 0.0, half_life) for weight, amount, half_life in readings
+        ]
         _remember(user, observation, item_id)
-    for trace in traces:
-        changes.append((group, trace, 1))
-        if oldest := keep_latest(window, trace, size):
+    for interaction in interactions:
+        changes.append((group, interaction, 1))
+        if oldest := keep_latest(window, interaction, size):
             changes.append((group, oldest, -1))
     return changes
 
@@ -125,23 +127,20 @@ def _remember(user: User, observation: Observation, item_id: str) -> None:
     elif event.type == "return":
         user.consumed[item_id] = last_time, times - 1
     elif event.type in ("dislike", "block_author", "undo"):
-        verdict = user.verdicts.setdefault(item_id, NegativeFeedback())
-        setattr(verdict, event.type, max(getattr(verdict, event.type), time))
-        verdict.author = observation.author or verdict.author
+        feedback = user.negative_feedback.setdefault(item_id, NegativeFeedback())
+        setattr(feedback, event.type, max(getattr(feedback, event.type), time))
+        feedback.author = observation.author or feedback.author
     if len(user.consumed) > MOST_ITEMS:
         del user.consumed[min(user.consumed, key=lambda item: (user.consumed[item][0], item))]
-    if len(user.verdicts) > MOST_ITEMS:
+    if len(user.negative_feedback) > MOST_ITEMS:
         times_of = {
-            item: max(each.dislike, each.block_author, each.undo) for item, each in user.verdicts.items()
+            item: max(each.dislike, each.block_author, each.undo)
+            for item, each in user.negative_feedback.items()
         }
-        del user.verdicts[min(times_of, key=lambda item: (times_of[item], item))]
+        del user.negative_feedback[min(times_of, key=lambda item: (times_of[item], item))]
 
 
-def history_of(user: User) -> list[str]:
-    """Oldest first, without returned purchases, and with a click and its view as one."""
-    items = [item for _, _, item in user.history if user.consumed.get(item, (NEVER, 1))[1] > 0]
-    return without_echoes(items)
-
-
-def without_echoes(items: list[str]) -> list[str]:
-    return [item for item, before in zip(items, [None, *items], strict=False) if item != before]
+def note_trial(user: User, time: float, request_id: str, lean: str) -> None:
+    """Records which objective the outcome learner tried for a slate, once for each request."""
+    if all(tried != request_id for _, tried, _ in user.trials):
+        keep_latest(user.trials, (time, request_id, lean), MOST_TRIALS)

@@ -1,7 +1,8 @@
-"""Checks incoming messages and says which partition each belongs to."""
+"""The router: checks incoming messages and says which partition each belongs to."""
 
 import zlib
 from collections.abc import Callable
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -28,22 +29,21 @@ def check(topic: str, payload: bytes, received_at: float) -> Event | Request | I
         message = READERS[topic](payload)
     except ValidationError as error:
         raise MessageError(describe(error)) from None
-    if type(message) is Event or type(message) is Request:
-        check_time(message, received_at)
-    if type(message) is Item and message.updated_at is not None:
-        # Every later version of the item would look older, and be ignored.
-        refuse_future(message.updated_at, received_at, "updated_at")
+    check_time(message, received_at)
     if type(message) is Request and message.timestamp is None:
         message.timestamp = received_at
     return message
 
 
-def check_time(message: Event | Request, received_at: float) -> None:
-    if message.timestamp is not None:
+def check_time(message: Any, received_at: float) -> None:
+    """Refuses a message that is dated far ahead, beside which everything later would look old."""
+    if type(message) is Item:
+        refuse_future(message.updated_at or 0, received_at, "updated_at")
+    elif type(message) is Event:
         refuse_future(message.timestamp, received_at)
-    if type(message) is Request:
-        for event in message.events:
-            check_time(event, received_at)
+    elif type(message) is Request:
+        for time in (message.timestamp or 0, *(event.timestamp for event in message.events)):
+            refuse_future(time, received_at)
 
 
 def partition_of(message: UserMessage, partitions: int) -> int:

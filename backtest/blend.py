@@ -7,15 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from slatepace.agents.decode import Work
-from slatepace.agents.scoring import repeats_of
-from slatepace.agents.task import Task
 from slatepace.backtest.visits import Visit, before_their_events
 from slatepace.engine.arrays import Floats
 from slatepace.engine.decoding.pool import BARRED
 from slatepace.engine.models.scorer import Model
 from slatepace.engine.relevance import ITEM_TERMS, MODEL_TERMS, TERMS, Setting, default_weights
 from slatepace.files.log import Log
+from slatepace.ranking.score import ScoredCandidates, item_terms, repeats_of
 from slatepace.schemas.policy import Policy
 from slatepace.streams.local.pipeline import Pipeline
 from slatepace.streams.local.timeline import as_it_happened
@@ -37,24 +35,24 @@ class Choice(NamedTuple):
     chosen: Floats
 
 
-def _choice(task: Task, visit: Visit, rng: np.random.Generator) -> Choice | None:
-    is_open = task.states != BARRED
-    hits = task.offer.places_among(visit.taken)
+def _choice(scored: ScoredCandidates, visit: Visit, rng: np.random.Generator) -> Choice | None:
+    is_open = scored.states != BARRED
+    hits = scored.candidates.places_among(visit.taken)
     hits = hits[is_open[hits]]
     if not len(hits):
         return None
-    repeats, repeat_terms = repeats_of(task.user, task.offer, task.now)
+    repeats, repeat_terms = repeats_of(scored)
     is_certain = np.zeros(len(is_open), bool)
-    leaders = np.argsort(np.where(is_open, -task.scores, np.inf), kind="stable")[:LEADERS]
+    leaders = np.argsort(np.where(is_open, -scored.scores, np.inf), kind="stable")[:LEADERS]
     is_certain[np.concatenate([hits, repeats, leaders])] = True
     rest = np.flatnonzero(is_open & ~is_certain)
     drawn = rng.choice(rest, min(len(rest), OTHERS), replace=False)
     places = np.concatenate([np.flatnonzero(is_open & is_certain), drawn])
     personal = np.zeros((len(is_open), len(TERMS) - len(ITEM_TERMS)))
     personal[repeats, len(MODEL_TERMS) :] = repeat_terms
-    if task.logits:
-        personal[:, : len(MODEL_TERMS)] = np.column_stack(task.logits)
-    terms = np.hstack([task.view.item_terms[task.offer.rows_at(places)], personal[places]])
+    if scored.model:
+        personal[:, : len(MODEL_TERMS)] = np.column_stack(scored.model.logits)
+    terms = np.hstack([scored.items.derived(item_terms)[scored.candidates.rows_at(places)], personal[places]])
     stands_for = np.where(is_certain[places], 1.0, len(rest) / max(len(drawn), 1))
     return Choice(terms.astype(np.float32), stands_for, np.isin(places, hits) / np.sqrt(len(hits)))
 
@@ -81,12 +79,11 @@ def fit_blend(log: Log, model: Model, visits: Sequence[Visit], seed: int) -> dic
     visit_of, rng = {each.request.request_id: each for each in visits}, np.random.default_rng(seed)
     choices: dict[Setting, list[Choice]] = defaultdict(list)
 
-    def watch(work: Work) -> None:
-        task = work.task
-        if task.offer.given_scores is None and (
-            choice := _choice(task, visit_of[task.request.request_id], rng)
+    def watch(scored: ScoredCandidates) -> None:
+        if scored.candidates.given_scores is None and (
+            choice := _choice(scored, visit_of[scored.query.request.request_id], rng)
         ):
-            choices[task.setting].append(choice)
+            choices[scored.setting].append(choice)
 
     policy = Policy(relevance_budget=0, feedback=0, pacing_sample=0)
     messages = as_it_happened(before_their_events(log.events(), visits), log.item_versions, hides_future=True)

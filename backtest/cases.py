@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slatepace.agents.scoring import repeats_of
-from slatepace.agents.task import Task
 from slatepace.backtest.measures import Slate, outcome_table
 from slatepace.backtest.visits import Visit
 from slatepace.engine.arrays import Floats, Ints, Mask
@@ -20,8 +18,9 @@ from slatepace.engine.decoding.rules import ETA, LOW, Bound, RuleArrays, limits_
 from slatepace.engine.decoding.search import find_plan
 from slatepace.engine.decoding.shortlist import shortlist
 from slatepace.engine.decoding.stepwise import PacedDecoder
-from slatepace.engine.preference.objectives import OBJECTIVES
 from slatepace.engine.preference.statistics import POPULARITY_SPANS
+from slatepace.ranking.objectives import OBJECTIVES
+from slatepace.ranking.score import ScoredCandidates, repeats_of
 from slatepace.schemas.rules import share_of_slots
 
 NO_PRICES = np.zeros(len(OBJECTIVES))
@@ -61,30 +60,30 @@ class Case(NamedTuple):
         return Slate(ids, self.outcomes[rows], matches, objectives, matches.sum() >= self.possible(level))
 
 
-def case_of(task: Task, visit: Visit, promoted: Mask, with_baselines: bool) -> Case:
+def case_of(scored: ScoredCandidates, visit: Visit, promoted: Mask, with_baselines: bool) -> Case:
     no_keys = np.zeros((len(promoted), 0), np.int64), np.zeros(0, np.int64)
     columns = RuleArrays(1.0 * promoted[:, None], *no_keys, QuotaClasses.of(promoted), np.ones(1, bool))
-    baselines = _baselines(task) if with_baselines else {}
+    baselines = _baselines(scored) if with_baselines else {}
     also = np.concatenate(list(baselines.values())) if baselines else None
-    limits = limits_of([Bound(promoted, at_least=0)], task.k)
-    pool = prepare(task.scores, task.states, task.features, columns, limits, task.k, also)
-    ids = task.offer.ids_at(pool.items)
+    limits = limits_of([Bound(promoted, at_least=0)], scored.k)
+    pool = prepare(scored.scores, scored.states, scored.features(), columns, limits, scored.k, also)
+    ids = scored.candidates.ids_at(pool.items)
     ready = {name: (places[:, None] == pool.items).argmax(axis=1) for name, places in baselines.items()}
     return Case(pool, ids, outcome_table(visit, ids), pool.relevance + pool.bias, promoted[pool.items], ready)
 
 
-def _baselines(task: Task) -> dict[tuple[str, float | str], Ints]:
+def _baselines(scored: ScoredCandidates) -> dict[tuple[str, float | str], Ints]:
     """Recent popularity, and the user's most often taken items before it, under the same repeat rules."""
-    taken, terms = repeats_of(task.user, task.offer, task.now)
-    precedence, one_kind = task.features.precedence, QuotaClasses.of(np.zeros_like(task.states))
+    taken, terms = repeats_of(scored)
+    precedence, one_kind = scored.features().precedence, QuotaClasses.of(np.zeros_like(scored.states))
 
     def best(scores: Floats) -> Ints:
-        listed = shortlist(scores, task.states, precedence, one_kind, task.k)
-        return listed[np.argsort(task.states[listed], kind="stable")[: task.k]]
+        listed = shortlist(scores, scored.states, precedence, one_kind, scored.k)
+        return listed[np.argsort(scored.states[listed], kind="stable")[: scored.k]]
 
     found: dict[tuple[str, float | str], Ints] = {}
     for column, span in enumerate(POPULARITY_SPANS):
-        popularity = task.offer.take(task.view.counts[:, column]).copy()
+        popularity = scored.candidates.take(scored.items.counts[:, column]).copy()
         found["recent popularity", span] = best(popularity)
         popularity /= 1e3 * (popularity.max() + 1)
         for order, weights in (("times taken", (1, 1e3, 0)), ("times and recency", (1, 1e3, 1e3))):
@@ -94,18 +93,18 @@ def _baselines(task: Task) -> dict[tuple[str, float | str], Ints]:
     return found
 
 
-def add_feedback_slates(case: Case, task: Task, levels: Sequence[float]) -> None:
+def add_feedback_slates(case: Case, scored: ScoredCandidates, levels: Sequence[float]) -> None:
     """The model's session cannot be kept, so slates that feed each choice back to it are made now."""
-    pools, feedback = [case.at(level, task.variant.policy.eta) for level in levels], None
-    if task.view.model and len(task.history) and task.feedback_strength:
-        session = task.view.model.scorer.start([task.history] * len(pools), case.k)
-        items = task.model_items(case.pool.items)
+    pools, feedback = [case.at(level, scored.query.policy.eta) for level in levels], None
+    if scored.items.model and scored.model and scored.feedback_strength:
+        session = scored.items.model.scorer.start([scored.model.history] * len(pools), case.k)
+        items = scored.model_items(case.pool.items)
         feedback = Feedback(
             session,
             len(pools),
             range(len(pools)),
             [items] * len(pools),
-            [task.feedback_strength] * len(pools),
+            [scored.feedback_strength] * len(pools),
         )
     slates = decode(pools, np.tile(NO_PRICES, (len(pools), 1)), PacedDecoder, feedback)
     case.ready.update({("feedback", level): each.rows for level, each in zip(levels, slates, strict=True)})

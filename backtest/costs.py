@@ -10,7 +10,7 @@ from slatepace.backtest.recording import Served
 from slatepace.backtest.results import Change, Example, ExampleItem, RuleCost
 from slatepace.backtest.visits import Visit
 from slatepace.engine.arrays import Floats, Mask
-from slatepace.schemas.rules import FrequencyCap, Quota
+from slatepace.schemas.rules import Quota, RuleSpec
 
 FEWEST_USERS, FEWEST_HITS = 20, 20
 EXAMPLES = 3
@@ -48,9 +48,7 @@ class Judge:
         change.ndcg = relative(before.ndcg()[0] * members, after.ndcg()[0] * members)
         return change
 
-    def price(
-        self, rule: Quota | FrequencyCap, without: Sequence[Served], with_it: Sequence[Served]
-    ) -> RuleCost:
+    def cost(self, rule: RuleSpec, without: Sequence[Served], with_it: Sequence[Served]) -> RuleCost:
         before, after = self.slates(without, rule.name), self.slates(with_it, rule.name)
         has_share = isinstance(rule, Quota) and rule.per is None
         binds = 1 - before.met.mean()

@@ -1,10 +1,10 @@
 """Collects the cases on which one quota's trade-off curves are drawn."""
 
-from slatepace.agents.task import Task
 from slatepace.backtest.cases import Case, add_feedback_slates, case_of
 from slatepace.backtest.results import Comparison
 from slatepace.backtest.tuning import Bench
 from slatepace.backtest.visits import Visit
+from slatepace.ranking.score import ScoredCandidates
 from slatepace.schemas.errors import PolicyError
 from slatepace.schemas.policy import Policy
 
@@ -45,15 +45,15 @@ class CurveProbe:
         ordered = sorted(self._cases, key=lambda pair: (pair[0].time, pair[0].request.request_id))
         return Bench([case for _, case in ordered], [visit for visit, _ in ordered])
 
-    def watch(self, task: Task, visit: Visit) -> None:
-        if self._quota is None or not task.k:
+    def watch(self, scored: ScoredCandidates, visit: Visit) -> None:
+        if self._quota is None or not scored.k:
             return
         if not self._cases:
-            self.level = self._own_level(task.request.k)
-        matches = task.offer.take(task.view.catalogue.matching(self._quota.match, task.now))
-        case = case_of(task, visit, matches == self._is_minimum, self._every_method)
+            self.level = self._own_level(scored.query.request.k)
+        matches = scored.candidates.take(scored.items.catalogue.matching(self._quota.match, scored.query.now))
+        case = case_of(scored, visit, matches == self._is_minimum, self._every_method)
         if self._every_method:
-            add_feedback_slates(case, task, [0.0, *self.levels])
+            add_feedback_slates(case, scored, [0.0, *self.levels])
         self._cases.append((visit, case))
 
     def tuned(self, comparison: Comparison | None) -> Policy:

@@ -2,8 +2,8 @@
 
 import difflib
 
-from slatepace.agents.rulebook import covered_by
 from slatepace.files.log import Log
+from slatepace.ranking.rules import Rule
 from slatepace.schemas.errors import PolicyError
 from slatepace.schemas.policy import Policy
 from slatepace.schemas.rules import Quota
@@ -21,7 +21,7 @@ def checked_match_counts(policy: Policy, log: Log) -> dict[str, int]:
     for quota in policy.quota:
         # Every item was of every age once.
         ageless = quota.model_copy(update={"match": {n: c for n, c in quota.match.items() if n != AGE_FIELD}})
-        counts[quota.name] = int(covered_by(ageless, catalogue, 0)[:-1].sum())
+        counts[quota.name] = int(Rule.of(ageless, catalogue, 0).covered[:-1].sum())
         if not counts[quota.name]:
             raise PolicyError(f"quota {quota.name!r} matches no item: {_likely_cause(ageless, catalogue)}")
     return counts
@@ -37,7 +37,7 @@ def _likely_cause(quota: Quota, catalogue: Catalogue) -> str:
     fields = sorted(
         {"item_id"} | {n for item in catalogue.items if item for n, v in item if v not in (None, [])}
     )
-    for name in filter(None, (*quota.match, quota.per, quota.sum)):
+    for name in quota.fields:
         if name not in fields:
             advice = "" if catalogue.has_listings else " (give a catalogue with --items)"
             return f"no item has a field {name!r}; the nearest are {_nearest(name, fields)}{advice}"

@@ -11,7 +11,7 @@ from slatepace.backtest.intervals import UserBootstrap, estimate
 from slatepace.backtest.results import Measures
 from slatepace.backtest.visits import Outcome, Visit
 from slatepace.engine.arrays import Floats, Ints
-from slatepace.engine.preference.objectives import OBJECTIVES
+from slatepace.ranking.objectives import OBJECTIVES
 
 TAKEN, VALUE, DWELL, SKIPPED, QUICK_EXIT, RETURNED = range(len(fields(Outcome)))
 

@@ -6,19 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slatepace.agents.decode import Work
-from slatepace.agents.eligibility import consumed_wait
-from slatepace.agents.task import Task
 from slatepace.backtest.measures import Slate, outcome_table
 from slatepace.backtest.visits import Visit, before_their_events
 from slatepace.engine.arrays import Floats, Mask
 from slatepace.engine.decoding.gather import gather
-from slatepace.engine.decoding.objectives import measure
 from slatepace.engine.decoding.outcome import outcomes
-from slatepace.engine.decoding.pool import BARRED
+from slatepace.engine.decoding.pool import BARRED, Features
 from slatepace.engine.models.scorer import Model
-from slatepace.engine.preference.objectives import MEASURES
 from slatepace.files.log import Log
+from slatepace.ranking.decode import DecodedSlate
+from slatepace.ranking.objectives import MEASURES
+from slatepace.ranking.score import ScoredCandidates
+from slatepace.ranking.screen import consumed_wait
 from slatepace.schemas.inputs import Event, Request
 from slatepace.schemas.learning import SIGNALS
 from slatepace.schemas.policy import DEFAULT_SURFACE, Policy
@@ -34,13 +33,9 @@ def without(rule: str) -> str:
 
 def variants_of(policy: Policy) -> dict[str, Policy]:
     no_exploring = policy.new_items.model_copy(update={"explore_share": 0.0})
-    bare = policy.changed(relevance_budget=0, quota=[], frequency_cap=[], new_items=no_exploring)
+    bare = policy.without(*policy.rules).changed(relevance_budget=0, new_items=no_exploring)
     variants = {POLICY: policy, NO_OBJECTIVES: policy.changed(relevance_budget=0), RELEVANCE_ONLY: bare}
-    for rule in policy.rules:
-        quotas = [quota for quota in policy.quota if quota is not rule]
-        caps = [cap for cap in policy.frequency_cap if cap is not rule]
-        variants[without(rule.name)] = policy.changed(quota=quotas, frequency_cap=caps)
-    return variants
+    return variants | {without(rule.name): policy.without(rule) for rule in policy.rules}
 
 
 class Served(NamedTuple):
@@ -60,7 +55,7 @@ class Recording:
     """`variants[POLICY]` is the main one. Equal policies share a surface, and so their slates."""
 
     def __init__(
-        self, variants: Mapping[str, Policy], also: Callable[[Work, Visit], None] | None = None
+        self, variants: Mapping[str, Policy], also: Callable[[DecodedSlate, Visit], None] | None = None
     ) -> None:
         self._surfaces: dict[str, Policy] = {}
         self._surface_of: dict[str, str] = {}
@@ -71,7 +66,7 @@ class Recording:
                 same[0] if same else f"v{len(self._surfaces)}" if self._surfaces else DEFAULT_SURFACE
             )
             self._surfaces[self._surface_of[label]] = policy
-        self._also, self._main_tasks = also, dict[str, Task]()
+        self._also, self._main_slates = also, dict[str, ScoredCandidates]()
         self._visits: dict[str, Visit] = {}
         self._served: dict[str, dict[str, Served]] = defaultdict(dict)
         self.weaknesses: Counter[str] = Counter()
@@ -97,18 +92,18 @@ class Recording:
                 events = message.events if surface == DEFAULT_SURFACE else []
                 yield message.model_copy(update={"surface": surface, "events": events})
 
-    def _watch(self, work: Work) -> None:
-        name, surface = work.task.request.request_id, work.task.variant.name
+    def _watch(self, slate: DecodedSlate) -> None:
+        name, surface = slate.query.request.request_id, slate.query.variant.name
         visit = self._visits[name]
         if surface == DEFAULT_SURFACE:
-            self._main_tasks[name] = work.task
+            self._main_slates[name] = slate
             if visit.is_judged:
-                self.weaknesses.update(_weaknesses(work.task, visit))
+                self.weaknesses.update(_weaknesses(slate, visit))
                 if self._also:
-                    self._also(work, visit)
-        self._served[surface][name] = _served(work, self._main_tasks[name], visit)
+                    self._also(slate, visit)
+        self._served[surface][name] = _served(slate, self._main_slates[name], visit)
         if surface == next(reversed(self._surfaces)):
-            del self._main_tasks[name]
+            del self._main_slates[name]
 
 
 def _as_surface(policy: Policy, surface: str) -> Policy:
@@ -118,47 +113,41 @@ def _as_surface(policy: Policy, surface: str) -> Policy:
     return policy.changed(name=surface, positive_types=None, preferences=shared)
 
 
-def _served(work: Work, main: Task, visit: Visit) -> Served:
-    task, quotas = work.task, main.rules.quotas
-    if not work.pool or not work.decoded:
+def _served(slate: DecodedSlate, main: ScoredCandidates, visit: Visit) -> Served:
+    quotas, k = main.rules.quotas, slate.k
+    if not slate.pool or not slate.decoded:
         nothing = Slate([], outcome_table(visit, []), np.zeros(0), np.zeros(len(MEASURES)))
-        return Served(nothing, {}, {quota.name: quota.bounds(task.request.k)[0] <= 0 for quota in quotas}, {})
-    places, k = work.pool.items[work.decoded.rows], task.k
-    ids, rows, order = (
-        task.offer.ids_at(places),
-        task.offer.rows_at(places),
-        np.arange(k),
-    )
-    slate = Slate(ids, outcome_table(visit, ids), np.zeros(k), measure(work.pool, work.decoded.rows[None])[0])
-    parts = (
-        main.view.features.of(rows),
-        main.rules.columns.of(rows),
-        main.variant.rulebook.limits(main.rules, k),
-    )
+        kept = {quota.name: quota.spec.bounds(slate.query.request.k)[0] <= 0 for quota in quotas}
+        return Served(nothing, {}, kept, {})
+    places, order = slate.pool.items[slate.decoded.rows], np.arange(k)
+    ids, rows = slate.candidates.ids_at(places), slate.candidates.rows_at(places)
+    parts = Features.plain(k), main.rules.arrays.of(rows), main.rules.limits(k)
     alone = gather(order, np.zeros(k), np.zeros(k, np.int8), *parts, k, 0.0, 1.0)
-    kept = {quota.name: outcome.met for quota, outcome in zip(quotas, outcomes(alone, order), strict=True)}
-    is_barred: Mask = main.states[main.offer.places_among(ids)] == BARRED
-    kept |= {cap.name: not is_barred.any() for cap in main.variant.policy.frequency_cap}
+    is_barred: Mask = main.states[main.candidates.places_among(ids)] == BARRED
+    kept = {rule.name: not is_barred.any() for rule in main.rules.rules}
+    kept |= {quota.name: outcome.met for quota, outcome in zip(quotas, outcomes(alone, order), strict=True)}
     multipliers = {
-        quota.name: work.decoded.multipliers[:, rule] + work.pushes.get(rule, 0)
-        for rule, quota in enumerate(task.rules.quotas)
+        quota.name: slate.decoded.multipliers[:, column] + slate.traffic_multipliers.get(column, 0)
+        for column, quota in enumerate(slate.rules.quotas)
     }
-    return Served(
-        slate, dict(zip((quota.name for quota in quotas), alone.amounts.T, strict=True)), kept, multipliers
+    amounts = {quota.name: column for quota, column in zip(quotas, alone.amounts.T, strict=True)}
+    measures = np.array(list(slate.measures.values()))
+    return Served(Slate(ids, outcome_table(visit, ids), np.zeros(k), measures), amounts, kept, multipliers)
+
+
+def _weaknesses(scored: ScoredCandidates, visit: Visit) -> dict[str, int]:
+    taken, places = visit.taken, scored.candidates.places(visit.taken)
+    is_out = (
+        (places < 0) | (scored.states[places] == BARRED) if len(scored.states) else np.ones(len(taken), bool)
     )
-
-
-def _weaknesses(task: Task, visit: Visit) -> dict[str, int]:
-    taken, places = visit.taken, task.offer.places(visit.taken)
-    is_out = (places < 0) | (task.states[places] == BARRED) if len(task.states) else np.ones(len(taken), bool)
-    is_repeat = np.array([task.user.consumed.get(item_id, (0, 0))[1] > 0 for item_id in taken], bool)
-    is_repeat &= consumed_wait(task.variant.policy, task.offer, task.view) != "always"
+    is_repeat = np.array([scored.query.user.consumed.get(item_id, (0, 0))[1] > 0 for item_id in taken], bool)
+    is_repeat &= consumed_wait(scored.query, scored.candidates, scored.items) != "always"
     return {
         "outcomes": len(taken),
-        "unseen_in_training": int(task.view.is_new[task.view.catalogue.indices(taken)].sum()),
+        "unseen_in_training": int(scored.items.is_new[scored.items.catalogue.indices(taken)].sum()),
         "barred_by_repeat_rules": int((is_out & is_repeat).sum()),
         "otherwise_out_of_reach": int((is_out & ~is_repeat).sum()),
-        "requests_with_no_choice": int(np.count_nonzero(task.states != BARRED) <= task.request.k),
+        "requests_with_no_choice": int(np.count_nonzero(scored.states != BARRED) <= scored.query.request.k),
         "requests_with_no_outcome": not taken,
-        "short_slates": task.k < task.request.k,
+        "short_slates": scored.k < scored.query.request.k,
     }

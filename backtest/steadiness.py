@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from slatepace.agents.decode import Work
-from slatepace.agents.steering import point_for, prices_at
 from slatepace.backtest.recording import NO_OBJECTIVES, POLICY, Recording
 from slatepace.backtest.results import Promise, Steadiness
 from slatepace.backtest.visits import Visit
 from slatepace.engine.decoding.paced import slates_at
 from slatepace.engine.hashing import stable_generator
-from slatepace.engine.preference.objectives import MEASURES
 from slatepace.engine.preference.weights import smoothed
+from slatepace.ranking.decode import DecodedSlate
+from slatepace.ranking.objectives import MEASURES
+from slatepace.ranking.steer import point_for, prices_at
 
 NUDGE = 0.05
 
@@ -23,24 +23,26 @@ class SteadinessProbe:
         self._changes: list[tuple[float, float]] = []
         self._promised: dict[str, list[float]] = {}
 
-    def watch(self, work: Work) -> None:
-        front, pool, task = work.front, work.pool, work.task
-        if not front or not pool or work.point is None:
+    def watch(self, slate: DecodedSlate) -> None:
+        front, pool = slate.front, slate.pool
+        if not front or not pool or slate.point is None:
             return
-        point = front.points[work.point]
+        point = front.points[slate.point]
         unpriced = next(each for each in front.points if (each.slate is None) == (point.slate is None))
-        self._promised[task.request.request_id] = [
+        self._promised[slate.query.request.request_id] = [
             point.objectives[n] - unpriced.objectives[n] for n in self._objectives
         ]
-        if work.is_ready_made or len(pool.items) == task.k:
+        if slate.is_ready_made or len(pool.items) == slate.k:
             return
-        weights, rng = work.taste.weights, stable_generator("nudge", task.request.request_id)
+        weights, rng = slate.preference.weights, stable_generator("nudge", slate.query.request.request_id)
         nudged = smoothed(weights * (1 + NUDGE * rng.choice([-1, 1], len(weights))), 0)
-        tastes = [weights, smoothed(nudged, task.variant.policy.preferences.step), *np.eye(len(weights))]
-        prices = np.array([prices_at(front, point_for(front, task.variant, each, False)) for each in tastes])
+        preferences = [weights, smoothed(nudged, slate.query.policy.preferences.step), *np.eye(len(weights))]
+        prices = np.array(
+            [prices_at(front, point_for(front, slate.query.variant, each, False)) for each in preferences]
+        )
         own, near, *extremes = (set(slate) for slate in slates_at(pool, prices).tolist())
         self._changes.append(
-            (len(own - near) / task.k, max(len(a - b) for a in extremes for b in extremes) / task.k)
+            (len(own - near) / slate.k, max(len(a - b) for a in extremes for b in extremes) / slate.k)
         )
 
     def result(self, visits: Sequence[Visit], recording: Recording) -> Steadiness | None:

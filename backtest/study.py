@@ -7,7 +7,6 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from slatepace.agents.decode import Work
 from slatepace.backtest.comparison import compare
 from slatepace.backtest.costs import Judge
 from slatepace.backtest.curves import CurveProbe
@@ -21,6 +20,7 @@ from slatepace.backtest.tuning import ALWAYS, EVERY_METHOD
 from slatepace.backtest.visits import Visit, VisitSettings, answered, logged_requests, session_starts
 from slatepace.engine.models.scorer import Model
 from slatepace.files.log import Log
+from slatepace.ranking.decode import DecodedSlate
 from slatepace.schemas.errors import SettingsError
 from slatepace.schemas.fields import MOST_CLOCK_SKEW, Time
 from slatepace.schemas.outputs import EVERYONE
@@ -94,9 +94,9 @@ def run_backtest(
     model = model or (train(split) if train else None)
     probe = SteadinessProbe(policy.objectives)
 
-    def watch(work: Work, visit: Visit) -> None:
-        probe.watch(work)
-        curves.watch(work.task, visit)
+    def watch(slate: DecodedSlate, visit: Visit) -> None:
+        probe.watch(slate)
+        curves.watch(slate, visit)
 
     everything = sorted([*visits, *unjudged], key=lambda visit: visit.time)
     recording = Recording(variants_of(policy), watch)

@@ -1,4 +1,4 @@
-"""Gathers the prices into the results, and puts the main one in a sentence."""
+"""Gathers the rules' costs into the results, and puts the main one in a sentence."""
 
 from collections.abc import Mapping
 
@@ -23,23 +23,21 @@ def add_costs(
     def served(label: str) -> list[Served]:
         return recording.served(label, judge.visits)
 
-    prices = {
-        rule.name: judge.price(rule, served(without(rule.name)), served(POLICY)) for rule in policy.rules
-    }
+    costs = {rule.name: judge.cost(rule, served(without(rule.name)), served(POLICY)) for rule in policy.rules}
     slates = {
         label: judge.slates(served(label), studied) for label in (RELEVANCE_ONLY, NO_OBJECTIVES, POLICY)
     }
-    results.prices, results.weaknesses = list(prices.values()), Weaknesses(**recording.weaknesses)
+    results.prices, results.weaknesses = list(costs.values()), Weaknesses(**recording.weaknesses)
     results.served = {label: each.measures(judge.bootstrap) for label, each in slates.items()}
     if compared:
         slates[OTHER] = judge.slates(compared.served(POLICY, judge.visits), studied)
     results.contrasts = [
         Contrast(before=label, after=POLICY, changes=judge.changes(slates[label], slates[POLICY]))
         for label in (OTHER, RELEVANCE_ONLY, NO_OBJECTIVES)
-        if label in slates and (prices or label != NO_OBJECTIVES)
+        if label in slates and (costs or label != NO_OBJECTIVES)
     ]
-    rule = studied or next(iter(prices), "")
-    results.answer = in_a_sentence(prices[rule] if rule and not compared else results.contrasts[0])
+    rule = studied or next(iter(costs), "")
+    results.answer = in_a_sentence(costs[rule] if rule and not compared else results.contrasts[0])
     before = served(without(rule) if rule else RELEVANCE_ONLY)
     results.examples = judge.examples(rule, before, served(POLICY), titles)
 

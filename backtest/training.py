@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from slatepace.agents.preference import history_entry, without_echoes
+from slatepace.agents.preference import history_entry
 from slatepace.backtest.blend import fit_blend
 from slatepace.backtest.visits import VisitSettings, answered, logged_requests, session_starts
 from slatepace.engine.arrays import Ints
@@ -17,6 +17,7 @@ from slatepace.files.log import Log
 from slatepace.schemas.errors import ModelError
 from slatepace.schemas.fields import MOST_CLOCK_SKEW, POSITIVE_TYPES, EventType
 from slatepace.schemas.model_card import ModelCard
+from slatepace.state.user import without_echoes
 
 BLEND_SHARE = 0.1
 FEWEST_BLEND_REQUESTS, BLEND_REQUESTS = 30, 800

@@ -64,7 +64,7 @@ def events(count, users, item_count, seed=0):
 def replayed_state(catalogue, log, policy=POLICY):
     pipeline = Pipeline(policies=[Policy.model_validate(policy)])
     for item in catalogue:
-        pipeline.put_item(Item.model_validate(item))
+        pipeline.snapshot.put_item(Item.model_validate(item))
     deque(pipeline.feed(map(Event.model_validate, log)), 0)
     pipeline.flush()
     return read_state(pipeline.stores)

@@ -20,16 +20,16 @@ TRAFFIC, TRAFFIC_SHARE, PARTITIONS = 10_000, 0.3, 8
 OBJECTIVES = np.array([0, 2, 4])
 
 
-def three_quotas(task):
+def three_quotas(scored):
     """Whether ours is right about feasibility, and its relevance and the optimum's, over all candidates."""
-    places, k = np.flatnonzero(task.states == OPEN), task.request.k
+    places, k = np.flatnonzero(scored.states == OPEN), scored.query.request.k
     if len(places) <= k:
         return None
-    fields = task.view.catalogue.field("tags")
+    fields = scored.items.catalogue.field("tags")
     tags = np.array(
-        [task.offer.take(fields.has_any([tag], task.view.catalogue.rows))[places] for tag in TAGS]
+        [scored.candidates.take(fields.has_any([tag], scored.items.catalogue.rows))[places] for tag in TAGS]
     )
-    scores, low, high = task.scores[places], np.ceil([0.3 * k, 0.2 * k, 0]), [k, k, np.floor(0.1 * k)]
+    scores, low, high = scored.scores[places], np.ceil([0.3 * k, 0.2 * k, 0]), [k, k, np.floor(0.1 * k)]
     slate = decode_slate(scores, k, [Bound(*rule) for rule in zip(tags, low, high, strict=True)])
     order, kinds = np.argsort(-scores), [1, 2, 4] @ tags
     useful = np.concatenate([order[kinds[order] == kind][:k] for kind in range(8)])
@@ -110,9 +110,9 @@ def noisy_front(cases, axes, rng):
 def examine(name, flags, axes):
     rng, probe, trios = np.random.default_rng(0), CurveProbe(promoting(), None, False), []
 
-    def watch(work, visit):
-        probe.watch(work.task, visit)
-        trios.append(three_quotas(work.task))
+    def watch(slate, visit):
+        probe.watch(slate, visit)
+        trios.append(three_quotas(slate))
 
     replayed(*setup(name, flags), {POLICY: promoting(relevance_budget=0, feedback=0)}, watch)
     (met, ours, best), cases = np.array([each for each in trios if each]).T, probe.bench.cases

@@ -76,7 +76,7 @@ def request_seconds(items, k=10, count=20):
     ids, rng = [str(number) for number in range(items)], np.random.default_rng(0)
     pipeline = Pipeline(Model(SasrecScorer.untrained(ids, TrainSettings())), [POLICY], 1, builds_fronts=False)
     for number, item_id in enumerate(ids):
-        pipeline.put_item(Item(item_id=item_id, tags=["indie"] * (number % 200 == 0)))
+        pipeline.snapshot.put_item(Item(item_id=item_id, tags=["indie"] * (number % 200 == 0)))
     histories = rng.integers(items, size=(count, 50)).tolist()
     requests = [Request(request_id=n, user_id=n, k=k, history=each) for n, each in enumerate(histories)]
 

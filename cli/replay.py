@@ -33,6 +33,7 @@ def replay(
     from slatepace.files.models import load_model
     from slatepace.files.policy import read_policy
     from slatepace.files.topics import read_messages
+    from slatepace.ranking.rulebook import match_counts
     from slatepace.schemas.errors import SettingsError
     from slatepace.schemas.outputs import Front
     from slatepace.streams.local.pipeline import Pipeline
@@ -46,7 +47,7 @@ def replay(
         pipeline.snapshot.put_front(front)
     log = open_log(events, items, requests, load_mapping(mapping, columns or (), sets or ()))
     summary = write_replay(log, pipeline, out)
-    print_match_counts(pipeline.snapshot.match_counts(pipeline.snapshot.sums.clock))
+    print_match_counts(match_counts(pipeline.snapshot, pipeline.snapshot.sums.clock))
     typer.echo(
         f"Wrote {summary.recommendations:,} recommendations and {summary.fronts:,} fronts to {out}, "
         f"with {len(summary.dead_letters):,} dead letters."

@@ -1,18 +1,16 @@
-"""Draws a new item for the exploration slot, and pins it there with the lowest rank."""
+"""The exploration slot: a new item is drawn, and pinned by a rule that every quota outranks."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from slatepace.agents.offer import Offer
-from slatepace.engine.arrays import Floats, Ints
+from slatepace.engine.arrays import Floats
 from slatepace.engine.decoding.pool import OPEN
 from slatepace.engine.decoding.quota_classes import QuotaClasses
 from slatepace.engine.decoding.rules import Bound, RuleArrays, limits_of
 from slatepace.engine.hashing import stable_generator
 from slatepace.engine.preference.statistics import YEARS, exposures
-from slatepace.schemas.learning import NewItems
-from slatepace.state.item_arrays import ItemArrays
+from slatepace.ranking.score import ScoredCandidates
 
 EXPLORATION = "exploration"
 # In deviations of the new items' scores. Low, since a slot should mostly go to a likely item.
@@ -20,6 +18,8 @@ TEMPERATURE = 0.25
 
 
 class Exploration(NamedTuple):
+    """The candidate drawn, the position that it should take, and the chance of that draw."""
+
     place: int
     position: int
     propensity: float
@@ -35,20 +35,25 @@ class Exploration(NamedTuple):
         return columns, np.vstack([limits, limits_of([pin], k)])
 
 
-def draw(
-    settings: NewItems, request_id: str, view: ItemArrays, offer: Offer, scores: Floats, states: Ints, k: int
-) -> Exploration | None:
-    if not settings.explore_share or settings.explore_position > k:
+def draw_new_item(scored: ScoredCandidates) -> Exploration | None:
+    """None if this slate gets no slot, or no new item is eligible."""
+    settings, items, candidates, scores = (
+        scored.query.policy.new_items,
+        scored.items,
+        scored.candidates,
+        scored.scores,
+    )
+    if not settings.explore_share or settings.explore_position > scored.k:
         return None
-    rng = stable_generator(EXPLORATION, request_id)
+    rng = stable_generator(EXPLORATION, scored.query.request.request_id)
     if rng.random() >= settings.explore_share:
         return None
-    places = np.flatnonzero(offer.take(view.is_new) & (states == OPEN))
-    counts = view.counts[offer.rows_at(places)]
+    places = np.flatnonzero(candidates.take(items.is_new) & (scored.states == OPEN))
+    counts = items.counts[candidates.rows_at(places)]
     places = places[np.maximum(exposures(counts), counts[:, YEARS]) < settings.until_exposures]
     if not len(places):
         return None
-    places = places[np.argsort(offer.take(view.features.precedence)[places], kind="stable")]
+    places = places[np.argsort(candidates.take(items.catalogue.precedence)[places], kind="stable")]
     odds = np.exp((scores[places] - scores[places].max()) / (TEMPERATURE * scores[places].std() or 1.0))
     chances = (1 - settings.explore_randomness) * odds / odds.sum() + settings.explore_randomness / len(
         places

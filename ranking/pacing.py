@@ -25,20 +25,20 @@ class PacingRecord(NamedTuple):
     pool: Pool
     decoded: Decoded
     prices: Floats
-    pushes: dict[int, float]
+    traffic_multipliers: dict[int, float]
 
 
-def pacing_of(workings: PacingRecord) -> list[bytes]:
+def pacing_of(record: PacingRecord) -> list[bytes]:
     """A `Pacing` message for each position, already as JSON: building the models would take twice as long."""
-    return list(map(msgspec.json.encode, _events(workings)))
+    return list(map(msgspec.json.encode, _events(record)))
 
 
-def _events(workings: PacingRecord) -> Iterator[dict[str, Any]]:
-    request_id, item_ids, scores, targets, pool, decoded, prices, pushes = workings
+def _events(record: PacingRecord) -> Iterator[dict[str, Any]]:
+    request_id, item_ids, scores, targets, pool, decoded, prices, traffic_multipliers = record
     amounts, totals = running_totals(pool.amounts, pool.keys, pool.key_rule, pool.asked, decoded.rows)
     multipliers = decoded.multipliers * pool.unit
-    for rule, push in pushes.items():
-        multipliers[:, rule] = push * pool.unit
+    for rule, multiplier in traffic_multipliers.items():
+        multipliers[:, rule] = multiplier * pool.unit
     # Measured from the pool's mean, so that an ordinary item has none.
     paid = pool.traits @ prices[:-1]
     bonuses = (paid[decoded.rows] - paid.sum() / len(paid)) * pool.unit
@@ -47,8 +47,8 @@ def _events(workings: PacingRecord) -> Iterator[dict[str, Any]]:
     )
     by_position = zip(item_ids, scores, *columns, strict=True)
     for position, (item_id, score, row, forced, bonus, *by_rule) in enumerate(by_position, 1):
-        for rule, push in pushes.items():
-            forced |= (push * by_rule[0][rule] > 0) << rule
+        for rule, multiplier in traffic_multipliers.items():
+            forced |= (multiplier * by_rule[0][rule] > 0) << rule
         yield {
             "request_id": request_id,
             "position": position,

@@ -11,7 +11,7 @@ from pydantic import Field, ValidationError, model_validator
 from slatepace.schemas.errors import describe
 from slatepace.schemas.fields import MINUTE, Duration, EventType, Id, ObjectiveName, Share, Text
 from slatepace.schemas.learning import DIVERSITY_GUARDRAIL, SIGNALS, Guardrail, NewItems, Preferences
-from slatepace.schemas.rules import Eta, FrequencyCap, Quota, Repeats, Section
+from slatepace.schemas.rules import Eta, FrequencyCap, Quota, Repeats, RuleSpec, Section
 
 DEFAULT_SURFACE = "default"
 DEFAULT_ETA = 2.0
@@ -90,8 +90,17 @@ class Policy(Section):
         return self
 
     @property
-    def rules(self) -> list[Quota | FrequencyCap]:
-        return [*self.quota, *self.frequency_cap]
+    def rules(self) -> list[RuleSpec]:
+        """The rules of every kind, with the quotas in their order of rank."""
+        return [rule for rules in self._rule_lists().values() for rule in rules]
+
+    def _rule_lists(self) -> dict[str, list[RuleSpec]]:
+        lists = {key: value for key, value in self if isinstance(value, list) and value}
+        return {key: value for key, value in lists.items() if isinstance(value[0], RuleSpec)}
+
+    def without(self, *rules: RuleSpec) -> "Policy":
+        lists = self._rule_lists().items()
+        return self.changed(**{key: [each for each in own if each not in rules] for key, own in lists})
 
     def digest(self) -> str:
         content = json.dumps(self.model_dump(mode="json"), sort_keys=True)

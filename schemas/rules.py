@@ -37,11 +37,24 @@ class Repeats(Section):
     shown: Wait = HOUR
 
 
-class Quota(Section):
-    """A bound on the items that match. Earlier quotas outrank later ones."""
+class RuleSpec(Section):
+    """What every rule of a policy has: a name, and the items that it is about."""
 
     name: Text
     match: Match = Field(default_factory=dict)
+
+    @property
+    def fields(self) -> list[str]:
+        """The item fields that the rule reads."""
+        return list(self.match)
+
+    def is_active(self, now: float) -> bool:
+        return True
+
+
+class Quota(RuleSpec):
+    """A bound on the items that match. Earlier quotas outrank later ones."""
+
     min_share: Share | None = None
     max_share: Share | None = None
     min_count: Count | None = None
@@ -102,6 +115,16 @@ class Quota(Section):
         return self
 
     @property
+    def kind(self) -> Literal["traffic", "pin", "per-value", "total", "count"]:
+        if self.scope == "traffic":
+            return "traffic"
+        return "pin" if self.position else "per-value" if self.per else "total" if self.sum else "count"
+
+    @property
+    def fields(self) -> list[str]:
+        return [*self.match, *filter(None, (self.per, self.sum))]
+
+    @property
     def is_share(self) -> bool:
         """Whether it counts matching items over whole slates."""
         return not self._given("per", "sum", "position", "top")
@@ -128,10 +151,8 @@ class Quota(Section):
         )
 
 
-class FrequencyCap(Section):
+class FrequencyCap(RuleSpec):
     """Withholds a matching item from a user who has had `max_impressions` of it within `period`."""
 
-    name: Text
-    match: Match = Field(default_factory=dict)
     max_impressions: int = Field(ge=1)
     period: Duration

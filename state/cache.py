@@ -1,20 +1,21 @@
-"""Records that are kept after a checkpoint, since an active user's next event is seldom far off."""
+"""Two small caches: one of stored records, and one of values derived from an object."""
 
 from collections import OrderedDict
-from typing import Generic, TypeVar
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
 
 class LruCache(Generic[T]):
-    """The latest records, up to a total size."""
+    """The most recently used records, up to a total size in bytes."""
 
     def __init__(self, most_bytes: int) -> None:
         self._room = most_bytes
         self._records: OrderedDict[str, tuple[T, int]] = OrderedDict()
 
     def take(self, key: str) -> tuple[T | None, int]:
-        """Gives the record up, with its size, because its taker may change it."""
+        """Removes a record and returns it with its size, because its taker may change it."""
         record, size = self._records.pop(key, (None, 0))
         self._room += size
         return record, size
@@ -24,3 +25,26 @@ class LruCache(Generic[T]):
         self._records[key] = record, size
         while self._room < 0:
             self._room += self._records.popitem(last=False)[1][1]
+
+
+class Memoised:
+    """An object that remembers what higher layers derive from it, for as long as it lives."""
+
+    def __init__(self) -> None:
+        self._derived: dict[tuple[Any, ...], Any] = {}
+        self._asked: dict[tuple[Any, ...], None] = {}
+
+    def derived(self, compute: Callable[..., T], *args: Hashable) -> T:
+        """`compute(self, *args)`, worked out once."""
+        self._asked[key := (compute, *args)] = None
+        if key not in self._derived:
+            self._derived[key] = compute(self, *args)
+        return self._derived[key]
+
+    def prepare_like(self, old: "Memoised") -> Iterator[None]:
+        """Works out, a step at a time, what was asked of the object that this one replaces."""
+        yield
+        for key in list(old._asked):
+            if key not in self._derived:
+                self._derived[key] = key[0](self, *key[1:])
+            yield

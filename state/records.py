@@ -5,6 +5,7 @@ Each record is stamped with the inbox offset that it is complete up to, so a red
 
 import hashlib
 import math
+from collections.abc import Mapping
 from typing import TypeVar
 
 import msgspec
@@ -15,14 +16,20 @@ from slatepace.engine.preference.statistics import HALF_LIVES
 from slatepace.schemas.errors import StateError
 
 FORMAT = 1
-USER_PREFIX, ITEM_PREFIX, GUESTS_PREFIX, LEDGER_KEY = "u:", "i:", "g:", "ledger"
+USER_PREFIX, ITEM_PREFIX, GUESTS_PREFIX, PARTITION_KEY = "u:", "i:", "g:", "ledger"
 NEVER = -math.inf
+SERVED_DAYS = 90
 
-# Time, item, weight for or against, amount of evidence, impressions, half-life.
+# Format 1 stored these by position.
+POSITIONAL_MEASURES = ("click", "depth", "novelty", "value", "diversity", "relevance")
+
+# One event as evidence: time, item, weight for or against, amount, impressions, half-life.
 Interaction = tuple[float, str, float, float, float, float]
 
 
 class Record(Struct, omit_defaults=True, gc=False):
+    """The base of every stored record. It may gain fields with defaults, and never loses or renames one."""
+
     offset: int = -1
 
 
@@ -36,13 +43,16 @@ class NegativeFeedback(Struct, omit_defaults=True):
 
 
 class Guests(Record):
-    """Hashes of the latest events, in order of arrival; true for one that came inside a request."""
+    """The latest events of one item's guests, for dropping retries.
+
+    They are hashes in order of arrival, each true if the event came inside a request.
+    """
 
     event_ids: dict[int, bool] = {}
 
 
 class User(Guests):
-    """Lists are capped and sorted by time, so the order of arrival leaves no mark.
+    """All that is kept about one user. Lists are capped and sorted by time, so arrival order leaves no mark.
 
     A forgotten user keeps only `forgotten_at` and `barred_times`.
     """
@@ -63,36 +73,54 @@ class User(Guests):
     history: list[tuple[float, int, str]] = []
     # The last time and the number of times, less returns.
     consumed: dict[str, tuple[float, int]] = {}
-    verdicts: dict[str, NegativeFeedback] = {}
+    negative_feedback: dict[str, NegativeFeedback] = field(default={}, name="verdicts")
     # For the outcome learner: time, request and lean; and time and request of each positive event.
     trials: list[tuple[float, str, str]] = []
     rewards: list[tuple[float, str]] = []
 
 
 class GroupSums(Struct, array_like=True, gc=False):
-    """The sum of a group's traces of one item and half-life, at the worth that they had at `anchor`."""
+    """The sum of a group's interactions with one item at one half-life, faded to the time `anchor`."""
 
     anchor: float
-    traces: int = 0
+    interactions: int = 0
     weight: float = 0.0
     amount: float = 0.0
     impressions: float = 0.0
 
 
 class ItemSums(Record):
-    """One partition's part of the aggregates for one item."""
+    """One partition's part of an item's faded counts, and of its sums by group and half-life."""
 
     anchor: float = NEVER
     first_at: float = math.inf
     last_at: float = NEVER
     counts: list[float] = field(default_factory=lambda: [0.0] * len(HALF_LIVES))
-    cells: dict[tuple[str, float], GroupSums] = {}
+    groups: dict[tuple[str, float], GroupSums] = field(default={}, name="cells")
 
 
 class Served(Record):
-    """By policy variant and day: the number of slates, then the sum of each measure."""
+    """What was served, by policy variant, day and measure: the number of slates, and their sum."""
 
+    totals: dict[str, dict[int, dict[str, tuple[float, float]]]] = {}
     days: dict[str, dict[int, list[float]]] = {}
+
+    def __post_init__(self) -> None:
+        while self.days:
+            variant, days = self.days.popitem()
+            self.totals[variant] = {
+                day: {name: (slates, total) for name, total in zip(POSITIONAL_MEASURES, sums, strict=True)}
+                for day, (slates, *sums) in days.items()
+            }
+
+    def add(self, variant: str, day: int, measures: Mapping[str, float]) -> None:
+        days = self.totals.setdefault(variant, {})
+        totals = days.setdefault(day, {})
+        for name, value in measures.items():
+            slates, total = totals.get(name, (0.0, 0.0))
+            totals[name] = slates + 1, total + value
+        if len(days) > SERVED_DAYS:
+            del days[min(days)]
 
 
 class PartitionState(Record):

@@ -2,8 +2,6 @@
 
 import re
 
-import numpy as np
-
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.similar import Neighbours, WordIndex
 from slatepace.schemas.inputs import Item
@@ -22,6 +20,8 @@ def words_of(item: Item | None) -> set[str]:
 
 
 class SimilarItems:
+    """The neighbours of new items, found again only for those whose description has changed."""
+
     def __init__(self, catalogue: Catalogue, known_rows: Ints) -> None:
         self._catalogue, self._known = catalogue, dict.fromkeys(known_rows.tolist())
         self._index: WordIndex | None = None
@@ -48,10 +48,3 @@ class SimilarItems:
             self._neighbours = Neighbours.of(self._found)
         self._waiting.clear()
         return self._neighbours
-
-
-def neighbour_rows(neighbours: Neighbours, rows: int) -> Ints:
-    """For each catalogue row, its row among the neighbours, or −1."""
-    places = np.full(rows, -1)
-    places[neighbours.items] = np.arange(len(neighbours.items))
-    return places

@@ -5,19 +5,13 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from slatepace.agents.preference import Observation
-from slatepace.agents.rulebook import Rulebook, covered_by
-from slatepace.engine.arrays import Floats
-from slatepace.engine.fronts.selection import PointSelector
 from slatepace.engine.hashing import stable_fraction
 from slatepace.engine.models.scorer import Model
-from slatepace.engine.preference.objectives import OBJECTIVES
-from slatepace.engine.preference.signals import depth_of
 from slatepace.schemas.fields import POSITIVE_TYPES
-from slatepace.schemas.inputs import Event, Item
-from slatepace.schemas.learning import Guardrail
+from slatepace.schemas.inputs import Item, Request
 from slatepace.schemas.outputs import Front, front_key
 from slatepace.schemas.policy import DEFAULT_SURFACE, Arm, Policy
+from slatepace.state.cache import Memoised
 from slatepace.state.catalogue import NAMED, Catalogue
 from slatepace.state.fields import label_of
 from slatepace.state.item_arrays import ItemArrays
@@ -30,6 +24,7 @@ def positive_types_of(policy: Policy, model: Model | None) -> frozenset[str]:
 
 
 def arm_of(policy: Policy, user_id: str) -> Arm | None:
+    """The arm of the policy's experiment that a user is in."""
     if not policy.arm:
         return None
     place = stable_fraction(policy.experiment, user_id)
@@ -40,29 +35,40 @@ def arm_of(policy: Policy, user_id: str) -> Arm | None:
     return policy.arm[-1]
 
 
-class Variant:
+class Variant(Memoised):
     """The policy of one surface, or of one arm on it."""
 
     def __init__(self, policy: Policy, arm: str | None = None) -> None:
+        super().__init__()
         self.policy, self.arm, self.version = policy, arm, policy.resolved_version()
         # A policy can be edited and keep its version, so fronts are matched by content.
         self.digest = policy.digest()
         self.name = policy.name if arm is None else f"{policy.name}/{arm}"
-        self.objectives = np.array([OBJECTIVES.index(name) for name in policy.objectives])
-        self.rulebook = Rulebook(policy)
-        self.menus: dict[tuple[str, bool], tuple[Front, list[int], PointSelector]] = {}
-        self.tripped: tuple[Floats, list[Guardrail]] | None = None
         self.paces_traffic = any(quota.scope == "traffic" for quota in policy.quota)
 
 
+class Surface:
+    """A policy, with a variant for each arm of its experiment."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        arms = [Variant(policy.for_arm(arm), arm.name) for arm in policy.arm] or [Variant(policy)]
+        self.variants = {variant.arm: variant for variant in arms}
+
+    def variant_for(self, request: Request) -> Variant:
+        arm = arm_of(self.policy, request.user_id)
+        return self.variants[arm.name if arm else None]
+
+
 class Snapshot:
+    """The shared state that `rank` reads. Only the agents and the topics that feed them change it."""
+
     def __init__(self, model: Model | None = None) -> None:
         self.catalogue = Catalogue()
         self.sums = Sums(self.catalogue)
         self.fronts: dict[str, Front] = {}
-        self.policies: dict[str, Policy] = {}
-        self._variants: dict[str, dict[str | None, Variant]] = {}
-        self._view: ItemArrays | None = None
+        self.surfaces: dict[str, Surface] = {}
+        self._items: ItemArrays | None = None
         self.model = model
         self.put_policy(Policy())
         self.put_model(model)
@@ -74,31 +80,28 @@ class Snapshot:
         self.catalogue.remove(item_id, updated_at)
 
     def put_policy(self, policy: Policy) -> None:
-        self.policies[policy.name] = policy
-        arms = [Variant(policy.for_arm(arm), arm.name) for arm in policy.arm] or [Variant(policy)]
-        self._variants[policy.name] = {variant.arm: variant for variant in arms}
+        self.surfaces[policy.name] = surface = Surface(policy)
         # An id that a rule names needs a row to match, even if it only ever comes as a candidate.
-        for rule in (rule for arm in arms for rule in arm.policy.rules):
+        for rule in (rule for variant in surface.variants.values() for rule in variant.policy.rules):
             if named := rule.match.get("item_id"):
                 for item_id in (*(named.any_of or ()), *(named.none_of or ())):
                     self.catalogue.intern(label_of(item_id), NAMED)
         self._read_settings()
 
     def remove_policy(self, name: str) -> None:
-        self.policies.pop(name, None)
-        self._variants.pop(name, None)
+        self.surfaces.pop(name, None)
         if name == DEFAULT_SURFACE:
             self.put_policy(Policy())
 
     def put_model(self, model: Model | None) -> None:
-        self.model, self._view = model, None
+        self.model, self._items = model, None
         ids = model.scorer.items if model else ()
         self._known_rows = np.array([self.catalogue.intern(item_id) for item_id in ids], np.int64)
-        self._newcomers = SimilarItems(self.catalogue, self._known_rows)
+        self._similar = SimilarItems(self.catalogue, self._known_rows)
         self._read_settings()
 
     def _read_settings(self) -> None:
-        main = self.policies[DEFAULT_SURFACE]
+        main = self.surfaces[DEFAULT_SURFACE].policy
         self.signals = main.preferences.signals
         self.positive_types = positive_types_of(main, self.model)
 
@@ -109,68 +112,45 @@ class Snapshot:
         self.sums.pending.update(sums)
 
     def refresh(self) -> None:
-        """Rules see an edited item at once, but objectives see it, and the sums, only from here on."""
+        """Takes in new sums and edited items for scores and objectives. Rules see an edit at once."""
         deque(self.sums.refresh_in_steps(), 0)
-        if self._view and self._view.is_old:
-            self._view = None
+        if self._items and self._items.is_old:
+            self._items = None
 
     def refresh_in_steps(self) -> Iterator[None]:
-        """As `refresh`, while requests go on with the old view until the new one has all that they used."""
+        """As `refresh`, while requests go on with the old arrays until the new ones are ready."""
         yield from self.sums.refresh_in_steps()
-        if (old := self._view) and old.is_old:
-            new = self._new_view()
+        if (old := self._items) and old.is_old:
+            new = self._new_items()
             for _ in new.prepare_like(old):
                 yield
-                if self._view is not old or new.catalogue_version != self.catalogue.version:
+                if self._items is not old or new.catalogue_version != self.catalogue.version:
                     return
-            self._view = new
+            self._items = new
 
     @property
     def model_version(self) -> str | None:
         return self.model.scorer.version if self.model else None
 
-    def _new_view(self) -> ItemArrays:
-        return ItemArrays(
-            self.catalogue, self.sums, self.model, self._known_rows, self._newcomers.neighbours()
-        )
+    def _new_items(self) -> ItemArrays:
+        return ItemArrays(self.catalogue, self.sums, self.model, self._known_rows, self._similar.neighbours())
 
     @property
-    def view(self) -> ItemArrays:
-        if self._view is None or self._view.catalogue_version != self.catalogue.version:
-            self._view = self._new_view()
-        return self._view
+    def items(self) -> ItemArrays:
+        if self._items is None or self._items.catalogue_version != self.catalogue.version:
+            self._items = self._new_items()
+        return self._items
 
     @property
     def variants(self) -> list[Variant]:
-        return [variant for arms in self._variants.values() for variant in arms.values()]
+        return [variant for surface in self.surfaces.values() for variant in surface.variants.values()]
 
-    def variant_for(self, surface: str | None, user_id: str) -> Variant:
+    def variant_for(self, request: Request) -> Variant:
         """A surface with no policy of its own gets the default one."""
-        policy = self.policies.get(surface or DEFAULT_SURFACE) or self.policies[DEFAULT_SURFACE]
-        arm = arm_of(policy, user_id)
-        return self._variants[policy.name][arm.name if arm else None]
+        surface = self.surfaces.get(request.surface or DEFAULT_SURFACE) or self.surfaces[DEFAULT_SURFACE]
+        return surface.variant_for(request)
 
     def current_front(self, group: str, variant: Variant) -> Front | None:
         front = self.fronts.get(front_key(group, variant.name))
         versions = variant.digest, self.model_version
         return front if front and (front.policy_digest, front.model_version) == versions else None
-
-    def observe(self, event: Event) -> Observation:
-        item = self.catalogue.get(event.item_id or "")
-        depth = depth_of(event, item.duration_ms if item else None)
-        return Observation(event, event.type in self.positive_types, depth, item.author if item else None)
-
-    def match_counts(self, now: float) -> dict[str, int]:
-        """How many items each quota could draw on."""
-        catalogue = self.catalogue
-        # Without listings the items may only ever come as candidates, so one that a rule names counts.
-        exists = (
-            catalogue.members() if catalogue.has_listings else np.arange(catalogue.rows) < len(catalogue.ids)
-        )
-        counts = {}
-        for variant in self.variants:
-            for quota in variant.policy.quota:
-                matches = covered_by(quota, catalogue, now) & exists
-                label = quota.name if variant.name == DEFAULT_SURFACE else f"{variant.name}/{quota.name}"
-                counts[label] = int(matches.sum())
-        return counts

@@ -10,7 +10,6 @@ import numpy as np
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.preference.decay import fade
 from slatepace.engine.preference.evidence import Tally
-from slatepace.engine.preference.objectives import MEASURES
 from slatepace.engine.preference.statistics import HALF_LIVES
 from slatepace.state.catalogue import Catalogue
 from slatepace.state.fields import with_room
@@ -38,45 +37,48 @@ class _Arrivals:
         # Anchor, first and last time, and counts.
         self.records = array("d")
         # The record's number and the group; then half-life, anchor and the three sums.
-        self.cells = array("d")
+        self.group_sums = array("d")
 
     def add(self, item_id: str, record: ItemSums, groups: dict[str, int]) -> None:
-        for (group, half_life), cell in record.cells.items():
+        for (group, half_life), own in record.groups.items():
             owner = len(self.item_ids), groups.setdefault(group, len(groups))
-            self.cells.extend((*owner, half_life, cell.anchor, cell.weight, cell.amount, cell.impressions))
+            self.group_sums.extend((*owner, half_life, own.anchor, own.weight, own.amount, own.impressions))
         self.records.extend((record.anchor, record.first_at, record.last_at, *record.counts))
         self.item_ids.append(item_id)
 
 
 class _Part:
-    """One partition's counts by catalogue row, and its cells in a table that is appended to."""
+    """One partition's counts by catalogue row, and its groups' sums in a table that is appended to."""
 
     def __init__(self) -> None:
         self.counts = np.zeros((0, len(HALF_LIVES)))
         self.anchors = np.zeros(0)
         self.revisions = np.zeros(0, np.int32)
         # Row, group and revision; then half-life, anchor and the three sums.
-        self.cell_keys, self.cells = np.zeros((0, 3), np.int32), np.zeros((0, 5))
+        self.group_keys, self.group_sums = np.zeros((0, 3), np.int32), np.zeros((0, 5))
 
     def make_room(self, rows: int) -> None:
         self.counts, self.revisions = with_room(self.counts, rows, 0), with_room(self.revisions, rows, 0)
         self.anchors = with_room(self.anchors, rows, NEVER)
 
-    def put(self, rows: Ints, records: Floats, cells: Floats) -> None:
+    def put(self, rows: Ints, records: Floats, group_sums: Floats) -> None:
         """Tables laid out as in `_Arrivals`. An item's last record counts."""
         latest = len(rows) - 1 - np.unique(rows[::-1], return_index=True)[1]
         self.anchors[rows[latest]], self.counts[rows[latest]] = records[latest, 0], records[latest, 3:]
         self.revisions[rows[latest]] += 1
-        cells = cells[np.isin(cells[:, 0].astype(int), latest)]
-        owners = rows[cells[:, 0].astype(int)]
-        new_keys = np.column_stack([owners, cells[:, 1], self.revisions[owners]]).astype(np.int32)
-        is_current = self.cell_keys[:, 2] == self.revisions[self.cell_keys[:, 0]]
-        self.cell_keys = np.concatenate([self.cell_keys.compress(is_current, axis=0), new_keys])
-        self.cells = np.concatenate([self.cells.compress(is_current, axis=0), cells[:, 2:]])
+        group_sums = group_sums[np.isin(group_sums[:, 0].astype(int), latest)]
+        owners = rows[group_sums[:, 0].astype(int)]
+        new_keys = np.column_stack([owners, group_sums[:, 1], self.revisions[owners]]).astype(np.int32)
+        is_current = self.group_keys[:, 2] == self.revisions[self.group_keys[:, 0]]
+        self.group_keys = np.concatenate([self.group_keys.compress(is_current, axis=0), new_keys])
+        self.group_sums = np.concatenate([self.group_sums.compress(is_current, axis=0), group_sums[:, 2:]])
 
 
 class Sums:
-    """Everything is read as of `clock`, the time of the newest event, so equal parts give equal answers."""
+    """The item counts and group sums of all partitions together.
+
+    Everything is read as of `clock`, the time of the newest event, so equal parts give equal answers.
+    """
 
     def __init__(self, catalogue: Catalogue) -> None:
         self.clock, self.version = NEVER, 0
@@ -87,12 +89,11 @@ class Sums:
         self._unadded: Ints = np.zeros(0, np.int64)
         self._catalogue = catalogue
         self._parts: dict[int, _Part] = defaultdict(_Part)
-        # By partition and variant: rows of a day, its number of slates and its sums.
-        self._served: dict[int, dict[str, Floats]] = {}
+        self._served: dict[int, Served] = {}
         self._groups: dict[str, int] = {}
         self._totals = _Part()
-        self._daily_means: dict[tuple[str, int], Floats] = {}
-        self._faded_cells: tuple[Ints, Floats] | None = None
+        self._daily_means: dict[tuple[str, str, int], tuple[float, ...]] = {}
+        self._faded_group_sums: tuple[Ints, Floats] | None = None
 
     def _read(self, count: int) -> None:
         for key in list(islice(self.pending, count)):
@@ -107,13 +108,8 @@ class Sums:
         for _ in range(0, len(self.pending), RECORDS_PER_STEP):
             self._read(RECORDS_PER_STEP)
             yield
-        while self._newly_served:
-            self._daily_means.clear()
-            number, served = self._newly_served.popitem()
-            self._served[number] = {
-                variant: np.column_stack([list(days), list(days.values())])
-                for variant, days in served.days.items()
-            }
+        if self._newly_served:
+            self._served, self._newly_served, self._daily_means = self._served | self._newly_served, {}, {}
         while self._arrivals:
             partition = next(iter(self._arrivals))
             self._unadded = np.union1d(self._unadded, self._take_in(partition, self._arrivals.pop(partition)))
@@ -121,14 +117,14 @@ class Sums:
         while len(self._unadded):
             rows, self._unadded = np.split(self._unadded, [ROWS_PER_STEP])
             self._add_up(rows)
-            self._faded_cells, self.version = None, self.version + 1
+            self._faded_group_sums, self.version = None, self.version + 1
             yield
 
     def _take_in(self, partition: int, arrivals: _Arrivals) -> Ints:
         rows = self._catalogue.intern_each(arrivals.item_ids)
         records = np.reshape(arrivals.records, (len(rows), -1))
         self._parts[partition].make_room(self._catalogue.rows)
-        self._parts[partition].put(rows, records, np.reshape(arrivals.cells, (-1, 7)))
+        self._parts[partition].put(rows, records, np.reshape(arrivals.group_sums, (-1, 7)))
         self._catalogue.note_first_events(rows, records[:, 1])
         self.clock = max(self.clock, float(records[:, 2].max()))
         return rows
@@ -149,14 +145,17 @@ class Sums:
             return self._totals.counts[:rows]
         return np.maximum(self._faded(self._totals, slice(rows)), 0).round(DECIMALS)
 
+    def has_group(self, group: str) -> bool:
+        return group in self._groups
+
     def tally(self, group: str | None) -> Tally:
         """A group's evidence, or with None everyone's."""
-        if self._faded_cells is None:
+        if self._faded_group_sums is None:
             parts = [self._totals, *self._parts.values()]
-            cells = np.concatenate([part.cells for part in parts])
-            faded = cells[:, 2:].T * fade(self.clock - cells[:, 1], cells[:, 0])
-            self._faded_cells = np.concatenate([part.cell_keys for part in parts]), faded
-        keys, sums = self._faded_cells
+            group_sums = np.concatenate([part.group_sums for part in parts])
+            faded = group_sums[:, 2:].T * fade(self.clock - group_sums[:, 1], group_sums[:, 0])
+            self._faded_group_sums = np.concatenate([part.group_keys for part in parts]), faded
+        keys, sums = self._faded_group_sums
         if group is not None:
             members = np.flatnonzero(keys[:, 1] == self._groups.get(group, -1))
             keys, sums = keys[members], sums[:, members]
@@ -165,15 +164,15 @@ class Sums:
         items = np.flatnonzero(np.abs(totals[:, 1]) + totals[:, 2] > 10**-DECIMALS)
         return Tally(items, totals[items])
 
-    def daily_means(self, variant: str, before_day: int) -> Floats:
-        """A row of mean measures for each earlier day with enough slates."""
-        if (variant, before_day) not in self._daily_means:
-            parts = [days[variant] for _, days in sorted(self._served.items()) if variant in days]
-            rows = np.concatenate([np.zeros((0, len(MEASURES) + 2)), *parts])
-            rows = rows[rows[:, 0] < before_day]
-            days, places = np.unique(rows[:, 0], return_inverse=True)
-            totals = np.zeros((len(days), len(MEASURES) + 1))
-            np.add.at(totals, places, rows[:, 1:])
-            totals = totals[totals[:, 0] >= LEAST_SLATES_A_DAY]
-            self._daily_means[variant, before_day] = totals[:, 1:] / totals[:, :1]
-        return self._daily_means[variant, before_day]
+    def daily_means(self, variant: str, measure: str, before_day: int) -> tuple[float, ...]:
+        """A served measure's mean on each earlier day that had enough slates."""
+        if (key := (variant, measure, before_day)) not in self._daily_means:
+            days: dict[int, Floats] = defaultdict(lambda: np.zeros(2))
+            for _, served in sorted(self._served.items()):
+                for day, totals in served.totals.get(variant, {}).items():
+                    days[day] += totals.get(measure, 0)
+            earlier = (days[day].tolist() for day in sorted(days) if day < before_day)
+            self._daily_means[key] = tuple(
+                total / slates for slates, total in earlier if slates >= LEAST_SLATES_A_DAY
+            )
+        return self._daily_means[key]

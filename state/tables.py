@@ -7,8 +7,8 @@ from slatepace.state.cache import LruCache
 from slatepace.state.records import (
     GUESTS_PREFIX,
     ITEM_PREFIX,
-    LEDGER_KEY,
     NEVER,
+    PARTITION_KEY,
     Guests,
     ItemSums,
     PartitionState,
@@ -51,7 +51,7 @@ class Tables:
         self._number, self.store = number, store
         self._recent: LruCache[Record] = LruCache(kept_bytes)
         self._loaded_sizes: dict[str, int] = {}
-        self.ledger = self._load(PartitionState, LEDGER_KEY)
+        self.partition_state = self._load(PartitionState, PARTITION_KEY)
         self.has_served = False
         self._users: dict[str, User] = {}
         self._guests: dict[str, Guests] = {}
@@ -101,7 +101,7 @@ class Tables:
     def _sums(self, encoded: Callable[[str], bytes]) -> dict[str, bytes]:
         sums = {item_sums_key(self._number, item): encoded(item) for item in sorted(self._unpublished)}
         if self.has_served:
-            sums[served_key(self._number)] = encode(self.ledger.served)
+            sums[served_key(self._number)] = encode(self.partition_state.served)
         self._unpublished, self.has_served = set(), False
         return sums
 
@@ -133,8 +133,8 @@ class Tables:
                 )
             elif size := self._loaded_sizes[key]:
                 self._recent.put(key, user, size)
-        if offset > self.ledger.offset:
-            changes[LEDGER_KEY] = _stamped(self.ledger, offset)
+        if offset > self.partition_state.offset:
+            changes[PARTITION_KEY] = _stamped(self.partition_state, offset)
         sums = self._sums(lambda item: items[ITEM_PREFIX + item])
         self._users, self._guests, self._items, self._changed_users = {}, {}, {}, set()
         self._loaded_sizes, self._encoded_users, self._encoded_items = {}, {}, {}

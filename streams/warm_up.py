@@ -38,9 +38,9 @@ def warm_up(model: Model | None) -> None:
     ]
     partition = Partition(0, snapshot, {})
     for offset, message in enumerate(messages):
-        for _, workings in partition.handle([Delivery(message, offset)]):
-            assert workings
-            pacing_of(workings)
+        for _, record in partition.handle([Delivery(message, offset)]):
+            assert record
+            pacing_of(record)
             # For a front's ready-made slate.
-            slates_at(workings.pool, workings.prices[None])
+            slates_at(record.pool, record.prices[None])
     partition.checkpoint()

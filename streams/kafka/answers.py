@@ -42,19 +42,19 @@ class AnswerOutbox(Outbox):
         slates = ((slate.user_id, [slate.model_dump_json().encode()]) for slate, _ in answers)
         await self.send_by_key("recommendations", slates)
         await let_sends_out()
-        for _, workings in answers:
-            if workings:
-                self._unwritten.append(workings)
-                self._owed += len(workings.item_ids)
+        for _, record in answers:
+            if record:
+                self._unwritten.append(record)
+                self._owed += len(record.item_ids)
         self._write(self._owed - MOST_OWED)
 
     def _write(self, events: int) -> None:
         left = max(self._owed - events, 0)
         while self._owed > left:
-            workings = self._unwritten.popleft()
-            self._owed -= len(workings.item_ids)
+            record = self._unwritten.popleft()
+            self._owed -= len(record.item_ids)
             try:
-                self._unsent.append((workings.request_id, pacing_of(workings)))
+                self._unsent.append((record.request_id, pacing_of(record)))
             except Exception:
                 # The slate has gone out, and its request would stop every worker that took it up again.
                 log.exception("a slate's pacing events could not be written")

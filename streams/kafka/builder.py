@@ -11,7 +11,7 @@ import sys
 from asyncio.subprocess import PIPE, Process
 from contextlib import suppress
 
-from slatepace.agents.front import build_encoded
+from slatepace.agents.front_job import build_encoded
 
 log = logging.getLogger(__name__)
 

@@ -6,6 +6,7 @@ import time
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
+from slatepace.ranking.rulebook import match_counts
 from slatepace.schemas.inputs import Item
 from slatepace.schemas.outputs import Front
 from slatepace.schemas.policy import Policy
@@ -91,7 +92,7 @@ class Follower:
             FRONT_AGE.labels("oldest").set(time.time() - min(self._front_times.values()))
 
     def _report_matches(self) -> None:
-        counts = self._snapshot.match_counts(time.time())
+        counts = match_counts(self._snapshot, time.time())
         QUOTA_MATCHES.clear()
         for name, count in counts.items():
             QUOTA_MATCHES.labels(name).set(count)

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from slatepace.agents.batch import RequestBatch
+from slatepace.agents.decode import RequestBatch
 from slatepace.agents.partition import handle_together
 from slatepace.schemas.errors import StateError
 from slatepace.schemas.inputs import Event, Request

@@ -9,8 +9,8 @@ from contextlib import AsyncExitStack, suppress
 from functools import partial
 from heapq import merge
 
-from slatepace.agents.batch import LARGEST_BATCH
-from slatepace.agents.front import FrontJob
+from slatepace.agents.decode import LARGEST_BATCH
+from slatepace.agents.front_job import FrontJob
 from slatepace.agents.router import builder_of
 from slatepace.schemas.inputs import Expire
 from slatepace.streams.kafka import envelope

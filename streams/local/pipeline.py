@@ -1,25 +1,24 @@
 """The agents in one process, on the log's own clock."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import cast
 
-from slatepace.agents import front, router
-from slatepace.agents.batch import RequestBatch
-from slatepace.agents.decode import Work
+from slatepace.agents import front_job, router
+from slatepace.agents.decode import RequestBatch
 from slatepace.agents.partition import Delivery, Partition, handle_together
-from slatepace.engine.decoding.loop import DECODERS, DecoderFactory
 from slatepace.engine.models.scorer import Model
 from slatepace.ranking.answer import Answer
+from slatepace.ranking.decode import DecodedSlate
 from slatepace.schemas.errors import MessageError
 from slatepace.schemas.fields import MINUTE
 from slatepace.schemas.inputs import Event, Item, Request
 from slatepace.schemas.outputs import DeadLetter, Front
 from slatepace.schemas.policy import Policy
 from slatepace.state.records import NEVER
-from slatepace.state.snapshot import Snapshot
+from slatepace.state.snapshot import Snapshot, Surface
 
-REFRESH_EVERY = MINUTE
+REFRESH_EVERY, REFRESH_GROWTH = MINUTE, 0.1
 MOST_QUEUED = 2000
 MOST_RECORDS_IN_USE = 200_000
 
@@ -27,7 +26,11 @@ Output = Answer | Front | DeadLetter
 
 
 class Pipeline:
-    """Before a request, item statistics are brought up to date if they are a minute of log time old."""
+    """Every partition and the snapshot, fed from an iterable.
+
+    Before a request, the item statistics are refreshed and due fronts are built, if the statistics are a
+    minute of log time old or the messages so far have grown by a tenth.
+    """
 
     def __init__(
         self,
@@ -36,8 +39,7 @@ class Pipeline:
         partitions: int = router.PARTITIONS,
         *,
         builds_fronts: bool = True,
-        decoders: Mapping[str, DecoderFactory] = DECODERS,
-        watcher: Callable[[Work], None] | None = None,
+        watcher: Callable[[DecodedSlate], None] | None = None,
     ) -> None:
         self.snapshot = Snapshot(model)
         for policy in policies:
@@ -46,39 +48,43 @@ class Pipeline:
         self.partitions = [
             Partition(number, self.snapshot, store, watcher) for number, store in enumerate(self.stores)
         ]
-        self._batch = RequestBatch(self.snapshot, decoders)
+        self._batch = RequestBatch(self.snapshot)
         self.builds_fronts = builds_fronts
         self._queues: list[list[Delivery]] = [[] for _ in range(partitions)]
-        self._offset = 0
+        self._offset = self._changes = self._changes_refreshed = 0
         self._clock = self._refreshed_at = NEVER
 
-    def put_item(self, item: Item) -> None:
-        self.snapshot.put_item(item)
-
     def feed(self, messages: Iterable[router.UserMessage | Item]) -> Iterator[Output]:
+        """As `handle`, but the first request sees statistics that are wholly up to date."""
+        self._refreshed_at = NEVER
+        return self.handle(messages)
+
+    def handle(self, messages: Iterable[router.UserMessage | Item]) -> Iterator[Output]:
         """Everything given is applied, and every request answered, by the time that this ends."""
-        queues, is_fresh, received_at = self._queues, False, time.time()
+        queues, received_at = self._queues, time.time()
         for message in messages:
-            # `isinstance` is slow to say no for pydantic's classes.
-            if type(message) is Item:
-                yield from self._drain()
-                self.put_item(message)
+            try:
+                router.check_time(message, received_at)
+            except MessageError as error:
+                yield DeadLetter.of(
+                    message.model_dump_json(exclude_none=True).encode(), str(error), "log", None
+                )
                 continue
-            if type(message) is Event or type(message) is Request:
-                try:
-                    self._advance_clock(message, received_at)
-                except MessageError as error:
-                    yield DeadLetter.of(
-                        message.model_dump_json(exclude_none=True).encode(), str(error), "log", None
-                    )
-                    continue
+            # `isinstance` is slow to say no for pydantic's classes.
             if type(message) is Request:
-                if message.timestamp is None:
-                    is_fresh &= self._clock == self._refreshed_at
-                    message = message.model_copy(update={"timestamp": max(self._clock, 0)})
-                if self._clock >= self._refreshed_at + REFRESH_EVERY or not is_fresh:
+                self._clock = max(self._clock, message.timestamp or NEVER)
+                if self._is_refresh_due(message):
                     yield from self.refresh()
-                is_fresh = True
+                if message.timestamp is None:
+                    message = message.model_copy(update={"timestamp": max(self._clock, 0)})
+            else:
+                self._changes += 1
+                if type(message) is Item:
+                    yield from self._drain()
+                    self.snapshot.put_item(message)
+                    continue
+                if type(message) is Event and message.timestamp > self._clock:
+                    self._clock = message.timestamp
             self._offset += 1
             routed = cast(router.UserMessage, message)
             queues[router.partition_of(routed, len(queues))].append(Delivery(routed, self._offset))
@@ -86,10 +92,18 @@ class Pipeline:
                 yield from self._drain()
         yield from self._drain()
 
-    def _advance_clock(self, message: Event | Request, received_at: float) -> None:
-        router.check_time(message, received_at)
-        if message.timestamp is not None and message.timestamp > self._clock:
-            self._clock = message.timestamp
+    def preview(self, request: Request, policy: Policy | None = None) -> Answer:
+        """The answer that a request would get now, under its own policy or this one. It leaves no trace."""
+        if self._is_refresh_due(request) or (request.timestamp or 0) >= self._refreshed_at + REFRESH_EVERY:
+            self._refresh_statistics()
+        partition = self.partitions[router.partition_of(request, len(self.partitions))]
+        return partition.preview(request, Surface(policy).variant_for(request) if policy else None).answer
+
+    def _is_refresh_due(self, request: Request) -> bool:
+        if self._refreshed_at == NEVER or self._changes > (1 + REFRESH_GROWTH) * self._changes_refreshed:
+            return True
+        age = self._clock - self._refreshed_at
+        return age > 0 if request.timestamp is None else age >= REFRESH_EVERY
 
     def _drain(self) -> Iterator[Answer]:
         answered: list[tuple[int, Answer]] = []
@@ -105,18 +119,21 @@ class Pipeline:
     def refresh(self) -> Iterator[Output]:
         """Brings the statistics up to date, and builds the fronts that are due."""
         yield from self._drain()
-        for partition in self.partitions:
-            self.snapshot.put_sums(partition.tables.take_sums())
-        self.snapshot.refresh()
-        self._refreshed_at = self._clock
+        self._refresh_statistics()
+        self._refreshed_at, self._changes_refreshed = max(self._clock, 0), self._changes
         for number, partition in enumerate(self.partitions if self.builds_fronts else ()):
 
             def owns(group: str, number: int = number) -> bool:
                 return router.builder_of(group, len(self.partitions)) == number
 
             for job in filter(None, partition.front_jobs(max(self._clock, 0), owns)):
-                self.snapshot.put_front(built := front.build(job))
+                self.snapshot.put_front(built := front_job.build(job))
                 yield built
+
+    def _refresh_statistics(self) -> None:
+        for partition in self.partitions:
+            self.snapshot.put_sums(partition.tables.take_sums())
+        self.snapshot.refresh()
 
     def _checkpoint(self) -> None:
         for partition, store in zip(self.partitions, self.stores, strict=True):

@@ -8,7 +8,7 @@ import pytest
 
 from slatepace.agents import router
 from slatepace.agents.forgetting import MOST_TIMES
-from slatepace.agents.group import MOST_CELLS
+from slatepace.agents.group import MOST_GROUP_SUMS
 from slatepace.agents.partition import Delivery, Origin, Partition
 from slatepace.schemas.errors import SlatepaceError
 from slatepace.schemas.inputs import Expire, Forget, Item, Request
@@ -178,7 +178,9 @@ def test_a_late_copy_does_not_bring_a_withdrawn_item_back(updated_at, is_listed)
 
 
 def test_an_items_record_stays_small_however_many_groups_there_are():
-    events = [event("click", "i0", 5, f"u{number}", group=f"g{number}") for number in range(MOST_CELLS + 50)]
-    state = read_state([run([*events, Forget(user_id=f"u{MOST_CELLS}", timestamp=NOW)])])
-    assert len(state["groups"]) == MOST_CELLS
+    events = [
+        event("click", "i0", 5, f"u{number}", group=f"g{number}") for number in range(MOST_GROUP_SUMS + 50)
+    ]
+    state = read_state([run([*events, Forget(user_id=f"u{MOST_GROUP_SUMS}", timestamp=NOW)])])
+    assert len(state["groups"]) == MOST_GROUP_SUMS
     assert state["items"]["i0"][0] == len(events)

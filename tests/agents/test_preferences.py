@@ -3,13 +3,17 @@ import math
 import numpy as np
 import pytest
 
-from slatepace.agents import preference, taste
+from slatepace.agents import preference
 from slatepace.backtest.audience import HIDDEN_OBJECTIVES, START, Audience
 from slatepace.engine.preference.evidence import return_weights
+from slatepace.ranking.objectives import item_features
+from slatepace.ranking.preference import group_weights, learned_weights, tally_of
+from slatepace.ranking.query import Query
 from slatepace.schemas.fields import DAY, HOUR
-from slatepace.schemas.inputs import Event
+from slatepace.schemas.inputs import Event, Request
 from slatepace.schemas.learning import SIGNALS
 from slatepace.state.records import User, decode, user_key
+from slatepace.state.user import group_of
 from slatepace.streams.local.pipeline import Pipeline
 from support.serving import NOW, Shop, event
 from support.tables import differences, read_state
@@ -66,7 +70,7 @@ def test_evidence_matches_the_closed_form():
     plays = [("click", 3, 1.0, 14), ("like", 40, 2.0, 60), ("skip", 1, -0.5, 7), ("share", 500, 3.0, 60)]
     pipeline = after([event(kind, "i0", days * DAY) for kind, days, _, _ in plays])
     faded = [strength * math.exp(-math.log(2) * days / half_life) for _, days, strength, half_life in plays]
-    tally = taste.tally_of(record(pipeline, "ann"), pipeline.snapshot.catalogue, NOW)
+    tally = tally_of(record(pipeline, "ann"), pipeline.snapshot.catalogue, NOW)
     assert tally.sums.tolist() == [pytest.approx([sum(faded), sum(map(abs, faded)), 0])]
 
 
@@ -74,8 +78,8 @@ def test_a_groups_evidence_is_the_sum_of_its_members():
     pipeline = after(random_events(np.random.default_rng(1), 4000, 30))
     snapshot, totals = pipeline.snapshot, {}
     for user in (record(pipeline, f"u{number}") for number in range(30)):
-        tally = taste.tally_of(user, snapshot.catalogue, snapshot.sums.clock)
-        group = totals.setdefault(preference.group_of(user), np.zeros((snapshot.catalogue.rows, 3)))
+        tally = tally_of(user, snapshot.catalogue, snapshot.sums.clock)
+        group = totals.setdefault(group_of(user), np.zeros((snapshot.catalogue.rows, 3)))
         group[tally.items] += tally.sums
     assert len(totals) >= 3
     for name, expected in totals.items():
@@ -96,7 +100,7 @@ def test_a_groups_evidence_is_the_sum_of_its_members():
 )
 def test_a_quick_exit_counts_against_and_an_open_tab_is_capped(fields, weight):
     pipeline = after([event("view", "i0", **fields)])
-    assert taste.tally_of(record(pipeline, "ann"), pipeline.snapshot.catalogue, NOW).sums[0, 0] == weight
+    assert tally_of(record(pipeline, "ann"), pipeline.snapshot.catalogue, NOW).sums[0, 0] == weight
 
 
 def test_a_session_that_brings_the_user_back_sooner_gains():
@@ -107,20 +111,18 @@ def test_a_session_that_brings_the_user_back_sooner_gains():
 def test_an_impression_and_its_click_are_one_exposure():
     shown = [event("impression", "i0", 9, user, request_id=user) for user in "abcd"]
     pipeline = after([event("click", "i0", 9, "a", request_id="a"), *shown])
-    assert pipeline.snapshot.view.features.traits[0, 0] == pytest.approx(0.25)
+    assert pipeline.snapshot.items.derived(item_features).traits[0, 0] == pytest.approx(0.25)
 
 
 def preferences(pipeline, audience, now):
     """Each user's learned weights and their group's."""
     snapshot, variant = pipeline.snapshot, pipeline.snapshot.variants[0]
     assert tuple(variant.policy.objectives) == HIDDEN_OBJECTIVES
-    users = [record(pipeline, user_id) for user_id in audience.user_ids]
-    own = [
-        taste.learned_preference(snapshot, variant, user, preference.group_of(user), now) for user in users
+    request = Request(request_id="r", user_id="u", timestamp=now)
+    queries = [Query.of(request, record(pipeline, user_id), snapshot) for user_id in audience.user_ids]
+    return [
+        np.array([read(query, snapshot) for query in queries]) for read in (learned_weights, group_weights)
     ]
-    return np.array(own), np.array(
-        [taste.group_preference(snapshot, variant, preference.group_of(u)) for u in users]
-    )
 
 
 def test_the_learned_preference_is_nearer_the_truth_than_the_groups_and_follows_a_change():

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from slatepace.ranking.explain import explain
+from slatepace.ranking.rulebook import match_counts
 from slatepace.schemas.fields import DAY, HOUR
 from slatepace.schemas.inputs import Item, Request
 from slatepace.state.snapshot import arm_of
@@ -80,7 +81,7 @@ def test_fields_match_however_they_were_spelt():
         shop.item(20, sale=False, year=2020, price=9), shop.item(19, sale=True, year=2020, price={"a": 1})
     )
     assert sorted(shop.slate())[-3:] == [7, 21, 22]
-    assert shop.snapshot.match_counts(NOW) == {"rule": 2}
+    assert match_counts(shop.snapshot, NOW) == {"rule": 2}
 
 
 def test_an_older_version_of_an_item_does_not_replace_a_newer_one():

@@ -7,14 +7,18 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from slatepace.agents.offer import Offer
 from slatepace.agents.partition import Delivery, Partition
+from slatepace.engine import relevance
 from slatepace.engine.models.cpu_session import CpuSession
 from slatepace.engine.models.scorer import Model
+from slatepace.ranking import preference
+from slatepace.ranking.candidates import CandidateSet
+from slatepace.ranking.objectives import Objective, item_features
+from slatepace.ranking.preference import group_evidence
+from slatepace.ranking.score import prior_of
 from slatepace.schemas.candidates import CandidateList, pack_ids
 from slatepace.schemas.inputs import Forget, Item, Request
 from slatepace.schemas.outputs import Pacing
-from slatepace.state import item_arrays as view
 from slatepace.state import sums
 from slatepace.state.cache import LruCache
 from slatepace.state.catalogue import Catalogue
@@ -70,9 +74,15 @@ def test_the_oldest_kept_records_make_room():
 
 
 def statistics_of(snapshot):
-    view, rows = snapshot.view, snapshot.catalogue.indices(sorted(snapshot.catalogue.ids))
-    by_item = view.counts[rows], view.features.traits[rows], view.prior("catalogue")[0][rows]
-    return np.concatenate([*map(np.ravel, by_item), view.evidence("g1").lifts, view.evidence(None).lifts])
+    items, rows = snapshot.items, snapshot.catalogue.indices(sorted(snapshot.catalogue.ids))
+    by_item = (
+        items.counts[rows],
+        items.derived(item_features).traits[rows],
+        items.derived(prior_of, "catalogue")[0][rows],
+    )
+    return np.concatenate(
+        [*map(np.ravel, by_item), *(items.derived(group_evidence, each).lifts for each in ("g1", None))]
+    )
 
 
 @pytest.mark.parametrize("is_cut_in_on", [False, True])
@@ -97,7 +107,7 @@ def test_a_refresh_in_steps_ends_as_a_whole_one_whatever_comes_between(seed, is_
             assert_allclose(statistics_of(stepped), statistics_of(plain), atol=1e-8)
     list(chain(steps, stepped.refresh_in_steps()))
     plain.refresh()
-    assert plain.view.evidence("g1").amount
+    assert plain.items.derived(group_evidence, "g1").amount
     assert_allclose(statistics_of(stepped), statistics_of(plain), atol=1e-8)
 
 
@@ -107,20 +117,23 @@ def test_after_a_refresh_in_steps_a_request_works_nothing_out_for_the_catalogue(
     shop.send(*(event("click", "i39", 1, None) for _ in range(500)))
     for partition in shop.pipeline.partitions:
         shop.snapshot.put_sums(partition.tables.take_sums())
-    old = shop.snapshot.view
-    assert all(shop.snapshot.view is old for _ in shop.snapshot.refresh_in_steps())
-    for name in ("traits_of", "item_terms", "evidence_of"):
-        monkeypatch.delattr(view, name)
+    old = shop.snapshot.items
+    assert all(shop.snapshot.items is old for _ in shop.snapshot.refresh_in_steps())
+    monkeypatch.setattr(Objective, "kinds", None)
+    monkeypatch.delattr(relevance, "item_terms")
+    monkeypatch.delattr(preference, "baseline_of")
+    monkeypatch.delattr(sums.Sums, "tally")
     assert shop.slate() == [39, *before[:9]]
 
 
 def test_a_group_that_nobody_asks_for_again_is_not_prepared_again():
     shop, prepared = Shop(), []
-    shop.ask(group="passing")
+    shop.send(event("click", "i0", group="passing"))
+    shop.ask()
     for value in (1, 2):
         shop.snapshot.put_item(shop.item(0, value=value))
         list(shop.snapshot.refresh_in_steps())
-        prepared.append(set(shop.snapshot.view._evidence))
+        prepared.append({key[1] for key in shop.snapshot.items._derived if key[0] is group_evidence})
     assert prepared == [{None, "passing"}, set()]
 
 
@@ -149,12 +162,12 @@ def test_places_in_a_list_are_those_that_a_search_finds():
     asked = [str(number) for number in range(40)]
     for size in range(60):
         ids = rng.choice(asked[20 * (size % 3 == 0) :], size).tolist()
-        offer, distinct = (
-            Offer.listed(catalogue, CandidateList.of(ids), True),
+        listed, distinct = (
+            CandidateSet.listed(catalogue, CandidateList.of(ids), True),
             [*dict.fromkeys(ids)],
         )
-        assert offer.ids_at(np.arange(offer.size)) == distinct
-        assert offer.places(asked).tolist() == [distinct.index(i) if i in distinct else -1 for i in asked]
+        assert listed.ids_at(np.arange(listed.size)) == distinct
+        assert listed.places(asked).tolist() == [distinct.index(i) if i in distinct else -1 for i in asked]
 
 
 def test_packed_ids_get_the_rows_that_a_dict_gives_while_the_catalogue_grows():

@@ -57,10 +57,10 @@ def poisoned_accept(self, deliveries, batch):
     return answers
 
 
-def poisoned_pacing(workings):
-    if workings.request_id == os.environ.get("NO_PACING_FOR"):
+def poisoned_pacing(record):
+    if record.request_id == os.environ.get("NO_PACING_FOR"):
         raise ZeroDivisionError("a fault that only this slate meets")
-    return pacing_of(workings)
+    return pacing_of(record)
 
 
 def start_rebalancing_on_signal(self):

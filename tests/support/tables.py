@@ -34,16 +34,16 @@ def read_state(stores: Iterable[Store]) -> dict[str, dict[str, Any]]:
     groups: dict[str, Any] = defaultdict(lambda: defaultdict(float))
     for item_id, sums in parts:
         items[item_id] += sums.counts * fade(clock - sums.anchor, np.array(HALF_LIVES))
-        for (group, half_life), cell in sums.cells.items():
-            faded = np.array([cell.weight, cell.amount, cell.impressions]) * fade(
-                clock - cell.anchor, half_life
+        for (group, half_life), total in sums.groups.items():
+            faded = np.array([total.weight, total.amount, total.impressions]) * fade(
+                clock - total.anchor, half_life
             )
-            groups[group][item_id] += np.append(faded, cell.traces)
+            groups[group][item_id] += np.append(faded, total.interactions)
     return {
         "users": users,
         "items": {item_id: counts.tolist() for item_id, counts in items.items()},
         "groups": {
-            name: {item: sums.tolist() for item, sums in cells.items()} for name, cells in groups.items()
+            name: {item: sums.tolist() for item, sums in totals.items()} for name, totals in groups.items()
         },
     }
 

@@ -1,0 +1,136 @@
+"""A user's preference: how much each objective matters to them, read from their record and their group's."""
+
+from collections import Counter
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from slatepace.engine.arrays import Floats
+from slatepace.engine.hashing import stable_generator
+from slatepace.engine.preference import learner
+from slatepace.engine.preference import statistics as counted
+from slatepace.engine.preference.decay import fade
+from slatepace.engine.preference.evidence import (
+    Baseline,
+    Evidence,
+    Tally,
+    baseline_of,
+    evidence_of,
+    return_weights,
+)
+from slatepace.engine.preference.guardrail import has_fallen
+from slatepace.engine.preference.weights import blended, shifted, smoothed, with_stated
+from slatepace.ranking.objectives import OBJECTIVES, item_features, objective_columns
+from slatepace.ranking.query import Query
+from slatepace.schemas.fields import DAY
+from slatepace.schemas.learning import Guardrail, Signal
+from slatepace.state.catalogue import Catalogue
+from slatepace.state.item_arrays import ItemArrays
+from slatepace.state.records import User
+from slatepace.state.snapshot import Snapshot
+
+NO_LEAN = ""
+
+
+class Preference(NamedTuple):
+    """Weights over the policy's objectives, and the names of the guardrails that shifted them.
+
+    `lean` is the objective that the outcome learner tried, or None if it took no part.
+    """
+
+    weights: Floats
+    guardrails: list[str]
+    lean: str | None
+
+
+def preference_for(query: Query, snapshot: Snapshot) -> Preference:
+    """A user's stated weights are served as they are, with no experiment or guardrail on top."""
+    settings, names, lean = query.policy.preferences, query.policy.objectives, None
+    weights = group_weights(query, snapshot) if query.is_stale else learned_weights(query, snapshot)
+    if query.user.stated_weights and (stated := dict(query.user.stated_weights[1])):
+        weights = with_stated(weights, np.array([stated.get(name, np.nan) for name in names]))
+        return Preference(smoothed(weights, settings.step), [], None)
+    if settings.learn_from_outcomes and not query.is_stale:
+        weights, lean = _leaned(weights, query)
+    if rails := _tripped_guardrails(query, snapshot):
+        shifts = [sum(rail.shift for rail in rails if rail.objective == name) for name in names]
+        weights = shifted(weights, np.array(shifts))
+    return Preference(smoothed(weights, settings.step), [rail.name for rail in rails], lean)
+
+
+def learned_weights(query: Query, snapshot: Snapshot) -> Floats:
+    """The group's weights, moved toward what the user's own events say."""
+    items, bound = snapshot.items, query.policy.preferences.bound
+    tally = tally_of(query.user, snapshot.catalogue, query.now, snapshot.signals["return_interval"])
+    own = evidence_of(tally, items.derived(item_features), items.derived(_baseline))
+    return _moved(group_weights(query, snapshot), own, bound, query, items)
+
+
+def group_weights(query: Query, snapshot: Snapshot) -> Floats:
+    """Even weights, moved toward what the group's events say."""
+    count, items = len(query.policy.objectives), snapshot.items
+    even = np.full(count, 1 / count)
+    if not snapshot.sums.has_group(query.group):
+        return even
+    return _moved(even, items.derived(group_evidence, query.group), 1.0, query, items)
+
+
+def _moved(prior: Floats, evidence: Evidence, bound: float, query: Query, items: ItemArrays) -> Floats:
+    # Everyone's lifts say little: items that people click are, by that fact, often clicked.
+    lifts = evidence.lifts - items.derived(group_evidence, None).lifts
+    own = lifts[query.variant.derived(objective_columns)]
+    return blended(prior, own, evidence.amount, query.policy.preferences.prior_evidence, bound)
+
+
+def group_evidence(items: ItemArrays, group: str | None) -> Evidence:
+    """What a group's events say, or with None everyone's."""
+    return evidence_of(items.sums.tally(group), items.derived(item_features), items.derived(_baseline))
+
+
+def _baseline(items: ItemArrays) -> Baseline:
+    """What is usually offered: the impressions or, where none are logged, what people take."""
+    impressions = items.counts[:, counted.IMPRESSIONS]
+    offered = impressions if impressions.any() else items.counts[:, counted.WEEKS]
+    return baseline_of(items.derived(item_features), offered)
+
+
+def tally_of(user: User, catalogue: Catalogue, now: float, returning: Signal | None = None) -> Tally:
+    """The user's reactions and impressions, faded to `now` and summed by item."""
+    interactions = user.reactions + user.impressions
+    times, items, *sums, half_lives = zip(*interactions, strict=True) if interactions else [()] * 6
+    columns = np.fromiter(chain(times, half_lives, *sums), float, 5 * len(interactions)).reshape(5, -1)
+    faded = columns[2:] * fade(np.maximum(now - columns[0], 0), columns[1])
+    if returning is not None:
+        reactions = slice(len(user.reactions))
+        credit = return_weights(columns[0, reactions], now, returning) * (faded[0, reactions] > 0)
+        faded[0, reactions] += credit
+        faded[1, reactions] += np.abs(credit)
+    return Tally.of(catalogue.indices(items), faded)
+
+
+def _leaned(weights: Floats, query: Query) -> tuple[Floats, str]:
+    """The weights that the outcome learner tries this time, and the objective that they lean toward."""
+    request_id, columns = query.request.request_id, query.variant.derived(objective_columns)
+    trials = [trial for trial in query.user.trials if trial[1] != request_id]
+    rewards = Counter(rewarded for _, rewarded in query.user.rewards)
+    lean = learner.draw_lean(
+        columns,
+        np.array([query.now - time for time, _, _ in trials]),
+        np.array([OBJECTIVES.index(name) if name else learner.STAY for _, _, name in trials]),
+        np.array([rewards[tried] for _, tried, _ in trials]),
+        stable_generator("lean", request_id),
+    )
+    if lean == learner.STAY:
+        return weights, NO_LEAN
+    return shifted(weights, learner.LEAN * (columns == lean)), OBJECTIVES[lean]
+
+
+def _tripped_guardrails(query: Query, snapshot: Snapshot) -> list[Guardrail]:
+    name, today = query.variant.name, int(query.now // DAY)
+    return [
+        rail
+        for rail in query.policy.guardrail
+        if rail.objective in query.policy.objectives
+        and has_fallen(snapshot.sums.daily_means(name, rail.metric, today), rail.drop, rail.days)
+    ]

@@ -1,0 +1,47 @@
+"""The input of `rank`: a request, with its user and its policy."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from slatepace.engine.decoding.traffic import TrafficPace
+from slatepace.schemas.inputs import Request
+from slatepace.schemas.policy import Policy
+from slatepace.state.records import PartitionState, User
+from slatepace.state.snapshot import Snapshot, Variant
+from slatepace.state.user import group_of
+
+
+class Query(NamedTuple):
+    """A request and the state that its slate depends on, besides the snapshot.
+
+    `traffic` is the progress of the policy's traffic quotas. A stale query has waited too long, and gets a
+    cheap answer.
+    """
+
+    request: Request
+    user: User
+    variant: Variant
+    group: str
+    now: float
+    traffic: Mapping[str, TrafficPace]
+    is_stale: bool
+
+    @classmethod
+    def of(
+        cls,
+        request: Request,
+        user: User,
+        snapshot: Snapshot,
+        partition: PartitionState | None = None,
+        variant: Variant | None = None,
+        is_stale: bool = False,
+    ) -> "Query":
+        """`variant` replaces the policy that the request's surface and arm would get."""
+        variant = variant or snapshot.variant_for(request)
+        now = max(snapshot.sums.clock, 0) if request.timestamp is None else request.timestamp
+        traffic = partition.traffic.get(variant.name, {}) if partition else {}
+        return cls(request, user, variant, request.group or group_of(user), now, traffic, is_stale)
+
+    @property
+    def policy(self) -> Policy:
+        return self.variant.policy

@@ -1,0 +1,11 @@
+"""The kinds of rule, one in each file. To add one, write its file and its schema, and import it here."""
+
+import slatepace.ranking.rules.count
+import slatepace.ranking.rules.frequency_cap
+import slatepace.ranking.rules.per_value
+import slatepace.ranking.rules.pin
+import slatepace.ranking.rules.total
+import slatepace.ranking.rules.traffic
+from slatepace.ranking.rules.base import Rule, SlateRule
+
+__all__ = ["Rule", "SlateRule"]

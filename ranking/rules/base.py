@@ -1,0 +1,67 @@
+"""What every kind of rule is to `rank`."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from slatepace.engine.arrays import Ints, Mask
+from slatepace.engine.decoding.outcome import Outcome
+from slatepace.engine.decoding.rules import Bound, Cap
+from slatepace.ranking.candidates import CandidateSet
+from slatepace.ranking.query import Query
+from slatepace.schemas.outputs import QuotaOutcome
+from slatepace.schemas.rules import Quota, RuleSpec
+from slatepace.state.catalogue import Catalogue
+
+
+class Rule:
+    """One rule of a policy, turned into arrays over the catalogue.
+
+    A kind of rule is a subclass that says which sections of a policy it `handles`, and overrides the method
+    of the stage that it acts in.
+    """
+
+    kinds: ClassVar[list[type["Rule"]]] = []
+
+    def __init_subclass__(cls) -> None:
+        if "handles" in vars(cls):
+            Rule.kinds.append(cls)
+
+    def __init__(self, spec: Any, items: Catalogue, now: float) -> None:
+        self.spec, self.name = spec, spec.name
+        self.matches: Mask = items.matching(spec.match, now)
+
+    @staticmethod
+    def handles(spec: RuleSpec) -> bool:
+        raise NotImplementedError
+
+    @staticmethod
+    def of(spec: RuleSpec, items: Catalogue, now: float) -> "Rule":
+        return next(kind for kind in Rule.kinds if kind.handles(spec))(spec, items, now)
+
+    @property
+    def covered(self) -> Mask:
+        """The items that the rule has anything to say about."""
+        return self.matches
+
+    def removes(self, query: Query, candidates: CandidateSet) -> Ints | None:
+        """For screening: the places of the candidates that this user may not be given."""
+        return None
+
+
+class SlateRule(Rule):
+    """A rule that the decoder keeps while it fills a slate. Earlier ones outrank later ones."""
+
+    spec: Quota
+
+    def constraint(self, k: int, eta: float) -> Bound | Cap:
+        """For decoding: the rule in a slate of `k`, with one entry for each item."""
+        raise NotImplementedError
+
+    def outcome(self, counted: Outcome, k: int) -> QuotaOutcome:
+        """For the answer: how the rule fared, given the decoder's count in a slate of `k`."""
+        return QuotaOutcome(name=self.name, **counted._asdict())
+
+
+def has_field(items: Catalogue, name: str) -> Mask:
+    return np.asarray(items.field(name).codes[: items.rows, 0] >= 0)

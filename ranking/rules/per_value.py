@@ -1,0 +1,26 @@
+"""A quota on how many items may share a value of a field, such as one item for each author."""
+
+import numpy as np
+
+from slatepace.engine.arrays import Mask
+from slatepace.engine.decoding.rules import Cap
+from slatepace.ranking.rules.base import SlateRule
+from slatepace.schemas.rules import Quota, RuleSpec
+from slatepace.state.catalogue import Catalogue
+
+
+class PerValueQuota(SlateRule):
+    def __init__(self, spec: Quota, items: Catalogue, now: float) -> None:
+        super().__init__(spec, items, now)
+        self._keys = np.where(self.matches[:, None], items.field(spec.per or "").codes[: items.rows], -1)
+
+    @staticmethod
+    def handles(spec: RuleSpec) -> bool:
+        return isinstance(spec, Quota) and spec.kind == "per-value"
+
+    @property
+    def covered(self) -> Mask:
+        return np.asarray(self._keys[:, 0] >= 0)
+
+    def constraint(self, k: int, eta: float) -> Cap:
+        return Cap(self._keys, self.spec.bounds(k)[1], self.spec.within, self.spec.top, eta)

@@ -1,0 +1,27 @@
+"""A quota on the total of a numeric field over a slate's matching items."""
+
+import numpy as np
+
+from slatepace.engine.arrays import Mask
+from slatepace.engine.decoding.rules import Bound
+from slatepace.ranking.rules.base import SlateRule, has_field
+from slatepace.schemas.rules import Quota, RuleSpec
+from slatepace.state.catalogue import Catalogue
+
+
+class TotalQuota(SlateRule):
+    def __init__(self, spec: Quota, items: Catalogue, now: float) -> None:
+        super().__init__(spec, items, now)
+        self._has_field = has_field(items, spec.sum or "")
+        self._amounts = np.nan_to_num(items.numbers(spec.sum or ""), posinf=0, neginf=0) * self.matches
+
+    @staticmethod
+    def handles(spec: RuleSpec) -> bool:
+        return isinstance(spec, Quota) and spec.kind == "total"
+
+    @property
+    def covered(self) -> Mask:
+        return self.matches & self._has_field
+
+    def constraint(self, k: int, eta: float) -> Bound:
+        return Bound(self._amounts, *self.spec.bounds(k), last=self.spec.top, eta=eta)

@@ -1,0 +1,132 @@
+"""Stage 4, steer: the preference picks a point on the front, and the candidates are cut to a pool."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from slatepace.engine.arrays import Floats, Ints
+from slatepace.engine.decoding.objectives import measure
+from slatepace.engine.decoding.paced import slates_at
+from slatepace.engine.decoding.pool import OPEN, Pool
+from slatepace.engine.decoding.prepare import prepare
+from slatepace.engine.fronts.selection import PointSelector
+from slatepace.ranking.exploration import Exploration, draw_new_item
+from slatepace.ranking.objectives import OBJECTIVES
+from slatepace.ranking.preference import Preference, preference_for
+from slatepace.ranking.rules.traffic import TrafficQuota
+from slatepace.ranking.score import ScoredCandidates
+from slatepace.schemas.outputs import EVERYONE, Front
+from slatepace.state.snapshot import Snapshot, Variant
+
+# The lift on the items of a front's own slate. It outweighs relevance, so only a quota can change the slate.
+READY_MADE_LIFT = 1e4
+
+
+@dataclass
+class SteeredPool(ScoredCandidates):
+    """Scored candidates with the `pool` to decode (None if none is left) and the objectives' `prices`.
+
+    A ready-made `point` is a whole slate of the front. `traffic_multipliers` go by the quota's column.
+    """
+
+    preference: Preference
+    front: Front | None
+    point: int | None
+    is_ready_made: bool
+    prices: Floats
+    explored: Exploration | None
+    traffic_multipliers: dict[int, float]
+    pool: Pool | None
+
+
+def steer(scored: ScoredCandidates, snapshot: Snapshot) -> SteeredPool:
+    query, point, pool = scored.query, None, None
+    preference, explored = preference_for(query, snapshot), draw_new_item(scored)
+    front = snapshot.current_front(query.group, query.variant) or snapshot.current_front(
+        EVERYONE, query.variant
+    )
+    if front and scored.k:
+        point = point_for(front, query.variant, preference.weights, of_slates=True)
+        pool = None if point is None else _ready_made_pool(scored, explored, front.points[point].slate or [])
+        if pool is None:
+            point = point_for(front, query.variant, preference.weights, of_slates=False)
+    is_ready_made = pool is not None
+    if scored.k and pool is None:
+        pool = pool_of(scored, explored)
+    return SteeredPool(
+        **vars(scored),
+        preference=preference,
+        front=front,
+        point=point,
+        is_ready_made=is_ready_made,
+        prices=prices_at(front, point),
+        explored=explored,
+        traffic_multipliers=_lift_for_traffic(scored, pool) if pool else {},
+        pool=pool,
+    )
+
+
+def pool_of(scored: ScoredCandidates, explored: Exploration | None = None, also: Ints | None = None) -> Pool:
+    """The shortlist, with a plan that keeps the quotas. The places in `also` are sure to be in it."""
+    arrays, limits = scored.rule_arrays(), scored.rules.limits(scored.k)
+    if explored:
+        arrays, limits = explored.pinned(arrays, limits, scored.k)
+    return prepare(scored.scores, scored.states, scored.features(), arrays, limits, scored.k, also)
+
+
+def _ready_made_pool(scored: ScoredCandidates, explored: Exploration | None, slate: list[str]) -> Pool | None:
+    """A user with no history gets one of the front's slates, while it is eligible and within the budget."""
+    if scored.model or scored.candidates.rows is not None or scored.query.variant.paces_traffic:
+        return None
+    places = scored.candidates.places(slate)
+    if len(places) != scored.k or not ((places >= 0) & (scored.states[places] == OPEN)).all():
+        return None
+    pool = pool_of(scored, explored, also=places)
+    is_in_slate = np.isin(pool.items, places)
+    best = measure(pool, slates_at(pool, np.zeros((1, len(OBJECTIVES)))))[0, -1]
+    if best - pool.relevance[is_in_slate].mean() > scored.query.policy.relevance_budget + 1e-9:
+        return None
+    pool.bias[is_in_slate] += READY_MADE_LIFT
+    return pool
+
+
+def _lift_for_traffic(scored: ScoredCandidates, pool: Pool) -> dict[int, float]:
+    multipliers = {}
+    for column, quota in enumerate(scored.rules.quotas):
+        if isinstance(quota, TrafficQuota):
+            multipliers[column] = quota.pace(scored.query).multiplier(pool.unit)
+            pool.bias[:] += multipliers[column] * pool.amounts[:, column]
+    return multipliers
+
+
+def point_for(front: Front, variant: Variant, weights: Floats, of_slates: bool) -> int | None:
+    """The number of the front's point, among its slates or its prices, that suits these weights."""
+    known, key = variant.derived(_selectors), (front.key, of_slates)
+    if key not in known or known[key][0] is not front:
+        known[key] = front, *_selector(front, variant, of_slates)
+    _, numbers, selector = known[key]
+    if selector is None:
+        return None
+    is_nearest = variant.policy.selection == "nearest"
+    return numbers[
+        selector.nearest_subproblem(weights) if is_nearest else selector.best_weighted_sum(weights)
+    ]
+
+
+def _selectors(variant: Variant) -> dict[tuple[str, bool], tuple[Front, list[int], PointSelector | None]]:
+    """A cache for `point_for`, by the front's key."""
+    return {}
+
+
+def _selector(front: Front, variant: Variant, of_slates: bool) -> tuple[list[int], PointSelector | None]:
+    policy = variant.policy
+    points = {n: point for n, point in enumerate(front.points) if (point.slate is not None) == of_slates}
+    values = np.array([[point.objectives[name] for name in policy.objectives] for point in points.values()])
+    kept = np.array([point.relevance for point in points.values()])
+    floors = np.array([policy.floors.get(name, 0.0) for name in policy.objectives])
+    return list(points), PointSelector(values, kept, policy.relevance_budget, floors) if points else None
+
+
+def prices_at(front: Front | None, point: int | None) -> Floats:
+    prices = front.points[point].prices if front and point is not None else None
+    return np.array([(prices or {}).get(name, 0.0) for name in OBJECTIVES])

@@ -1,0 +1,76 @@
+"""Turns what a Python caller passes (dicts, models, files and data frames) into checked messages."""
+
+import os
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import narwhals as nw
+from narwhals.dependencies import is_into_dataframe
+from narwhals.typing import IntoDataFrame
+from pydantic import BaseModel, ValidationError
+
+from slatepace.agents.router import check_time
+from slatepace.files.policy import read_policy
+from slatepace.schemas.errors import FileError, MessageError, PolicyError, describe
+from slatepace.schemas.inputs import Event, Item
+from slatepace.schemas.policy import Policy
+from slatepace.streams.local.frames import column_values
+
+M = TypeVar("M", bound=BaseModel)
+Message = Mapping[str, Any] | BaseModel
+Messages = Message | Iterable[Message] | IntoDataFrame | str | os.PathLike[str]
+PolicyLike = Policy | Mapping[str, Any] | str | os.PathLike[str]
+
+
+def policy_of(given: PolicyLike) -> Policy:
+    if isinstance(given, str | os.PathLike):
+        return read_policy(Path(given))
+    try:
+        return Policy.model_validate(given)
+    except ValidationError as error:
+        raise PolicyError(f"policy: {describe(error)}") from None
+
+
+def checked(kind: type[M], given: Any, place: str = "", extra: Literal["forbid"] | None = None) -> M:
+    """One message. An error names its `place` among several."""
+    try:
+        if extra and (unknown := given.keys() - kind.model_fields.keys()):
+            raise MessageError(
+                f"{min(unknown)}: unknown field; the fields are {', '.join(kind.model_fields)}"
+            )
+        # A model is copied, so that its owner cannot change it under the agents.
+        message = (
+            given.model_copy(deep=kind is Item) if isinstance(given, kind) else kind.model_validate(given)
+        )
+        check_time(message, time.time())
+    except ValidationError as error:
+        raise MessageError(place + describe(error)) from None
+    except MessageError as error:
+        raise MessageError(f"{place}{error}") from None
+    return message
+
+
+def messages_of(kind: type[M], given: Any) -> list[M]:
+    topic = "events" if kind is Event else "items"
+    if isinstance(given, str | os.PathLike):
+        given = _from_file(topic, Path(given))
+    elif isinstance(given, Mapping | BaseModel):
+        given = [given]
+    elif is_into_dataframe(given):
+        frame = nw.from_native(given, eager_only=True)
+        rows = zip(*map(column_values, frame.iter_columns()), strict=True)
+        given = (dict(zip(frame.columns, row, strict=True)) for row in rows)
+    return [checked(kind, each, f"{topic}[{index}]: ") for index, each in enumerate(given)]
+
+
+def _from_file(topic: str, path: Path) -> Iterable[Any]:
+    from slatepace.files.log import open_topic  # the log reader is slow to import
+    from slatepace.files.mapping import load_mapping
+
+    messages = open_topic(topic, path, load_mapping(None))
+    if letters := messages.dead_letters:
+        more = f" (and {len(letters) - 1:,} more lines cannot be used)" if letters[1:] else ""
+        raise FileError(f"{path}, line {letters[0].offset}: {letters[0].reason}{more}")
+    return messages

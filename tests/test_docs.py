@@ -29,7 +29,9 @@ def blocks(text, language):
 
 
 def test_the_example_policies_are_valid():
-    examples = blocks(page("policy.md") + page("experiments.md") + PAGES[0].read_text(), "toml")
+    examples = blocks(
+        "".join(map(page, ("policy.md", "learning.md", "experiments.md", "../README.md"))), "toml"
+    )
     assert len([Policy.model_validate(tomllib.loads(text)) for text in examples]) >= 5
 
 
@@ -43,7 +45,7 @@ def test_the_references_name_every_key():
     sections = Policy, rules.Quota, rules.Repeats, rules.FrequencyCap, learning.Preferences, learning.NewItems
     messages = [model for topic, model in TOPIC_MODELS.items() if topic != "policy"]
     for text, models in (
-        (page("policy.md"), [*sections, learning.Guardrail]),
+        (page("policy.md") + page("learning.md"), [*sections, learning.Guardrail]),
         (page("messages.md"), messages),
     ):
         assert [

@@ -15,9 +15,7 @@ PAST_VISITS, LIVE_VISITS = 2500, 150
 
 def demo(seed: Seed = 0) -> None:
     """Run the whole pipeline on a simulated audience, and change a quota part-way."""
-    typer.echo(
-        "A simulated music audience. The first run compiles the inner loops, which takes a minute or two."
-    )
+    typer.echo("A simulated music audience. A first run also compiles the inner loops.")
 
     from slatepace.backtest.audience import START, Audience
     from slatepace.backtest.training import train_model

@@ -4,7 +4,7 @@ import gc
 
 import typer
 
-from slatepace.cli import backtest, bus, demo, experiment, feed, operations, replay, simulate, train
+from slatepace.cli import backtest, bus, compile, demo, experiment, feed, operations, replay, simulate, train
 from slatepace.cli.errors import reported_plainly
 
 app = typer.Typer(
@@ -31,3 +31,4 @@ operations.register(app)
 feed.register(app)
 experiment.register(app)
 simulate.register(app)
+compile.register(app)

@@ -12,6 +12,7 @@ Mask = NDArray[np.bool_]
 
 
 def padded(rows: Sequence[np.ndarray], blank: float) -> np.ndarray:
+    """Rows of unequal length as one table, filled out with `blank`."""
     table = np.full((len(rows), max(map(len, rows))), blank)
     for into, row in zip(table, rows, strict=True):
         into[: len(row)] = row

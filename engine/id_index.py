@@ -1,4 +1,4 @@
-"""Numbers ids without making a Python object of each. They come packed: each is a line of bytes.
+"""A hash table from ids to row numbers, which makes no Python object of an id. Each is a line of bytes.
 
 A dict takes several times as long over a request's candidates, since its keys lie all over the heap.
 """
@@ -78,7 +78,7 @@ def _find(slots: Ints, known: Ints, known_bounds: Ints, seed: int, lines: Ints) 
 
 
 class IdIndex:
-    """A hash table of numbers. Every line, the last too, ends with a newline."""
+    """Ids numbered in the order they were added. Every line, the last too, ends with a newline."""
 
     def __init__(self) -> None:
         self._known, self._bounds = bytearray(), array("q", [0])
@@ -103,5 +103,5 @@ class IdIndex:
         _add(*self._arrays(), first)
 
     def numbers(self, lines: bytes) -> Ints:
-        """−1 for an id that is not known."""
+        """Each id's number, or −1 for one that is not known."""
         return _find(*self._arrays(), np.frombuffer(lines, np.uint8))

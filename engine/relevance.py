@@ -49,9 +49,9 @@ def centred_logits(
 
     Both are measured from the mean of `logits[reference]`, and an index of −1 gives 0.
     """
-    zero, centred, borrowed = 0.0, np.empty(len(own)), np.zeros(len(own))
+    zero, centred, borrowed = np.float64(0), np.empty(len(own)), np.zeros(len(own))
     for index in reference:
-        zero += logits[index] / len(reference)
+        zero += np.float64(logits[index]) / len(reference)
     for place, index in enumerate(own):
         centred[place] = logits[index] - zero if index >= 0 else 0.0
     for row, place in enumerate(borrowers):

@@ -1,10 +1,14 @@
-"""Serves made-up requests before the worker joins, so that no real one waits for code to be compiled."""
+"""Compiles all that serving needs, by serving made-up requests."""
 
 import time
 
+import numpy as np
+
 from slatepace.agents.partition import Delivery, Partition
+from slatepace.engine.compiled import waiting_for_compiler
+from slatepace.engine.decoding.library import pool_from_arrays
 from slatepace.engine.decoding.loop import DECODERS
-from slatepace.engine.decoding.paced import slates_at
+from slatepace.engine.fronts.build import price_front, slate_front
 from slatepace.engine.models.scorer import Model
 from slatepace.ranking.pacing import pacing_of
 from slatepace.schemas.inputs import Event, Item, Request
@@ -20,7 +24,9 @@ QUOTAS = [
 ]
 
 
+@waiting_for_compiler()
 def warm_up(model: Model | None) -> None:
+    """Returns once the code for requests and fronts, with this model or with none, is compiled and loaded."""
     snapshot = Snapshot(model)
     for decoder in DECODERS:
         snapshot.put_policy(Policy.model_validate({"name": decoder, "decoder": decoder, "quota": QUOTAS}))
@@ -41,6 +47,8 @@ def warm_up(model: Model | None) -> None:
         for _, record in partition.handle([Delivery(message, offset)]):
             assert record
             pacing_of(record)
-            # For a front's ready-made slate.
-            slates_at(record.pool, record.prices[None])
     partition.checkpoint()
+    rng, objectives = np.random.default_rng(0), np.arange(2)
+    pool = pool_from_arrays(rng.random(20), 3, traits=rng.random((20, 2)))
+    price_front([pool], objectives, 0.1, rng)
+    slate_front(pool, objectives, rng, 0.1)

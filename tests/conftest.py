@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+# Tests, and the commands that they start, run the compiled code and not its interpreted stand-in.
+os.environ["SLATEPACE_WAIT_FOR_COMPILER"] = "1"
 
 
 @pytest.fixture(scope="session")

@@ -37,7 +37,7 @@ def test_the_example_policies_are_valid():
 
 def test_the_library_examples_run():
     names = {}
-    exec("\n".join(blocks(page("how-it-works.md"), "python")), names)
+    exec("\n".join(blocks(page("decoder.md"), "python")), names)
     assert (names["is_indie"][names["slates"]].sum(axis=1) >= 3).all()
 
 

@@ -8,6 +8,7 @@ from slatepace.engine.decoding.pool import NO_CATEGORY, OPEN, SHOWN, Features, P
 from slatepace.engine.decoding.rules import RuleArrays
 from slatepace.engine.decoding.shortlist import DEPTH
 
+SCATTER = 2654435761
 FLOOR_SLATES = 5
 # Far beyond what objectives can pay, so that a shown item returns only to fill a slate or a quota.
 SHOWN_PENALTY = 1e6
@@ -20,13 +21,13 @@ def scale_of(scores: Floats, states: Ints, items: Ints, k: int) -> tuple[float, 
     open_count = 0
     for item in items:
         open_count += states[item] == OPEN
-    floor, top, seen = 0.0, 0.0, 0
+    floor, top, seen = np.float64(0), 0.0, 0
     for item in items:
         if seen < min(FLOOR_SLATES * k, max(DEPTH, 2 * k)) and (states[item] == OPEN or open_count < k):
-            floor, seen = float(scores[item]), seen + 1
+            floor, seen = np.float64(scores[item]), seen + 1
             top += (floor - scores[items[0]]) * (seen <= k)
     unit = top / k + (scores[items[0]] - floor)
-    whole_range = float(scores[items[0]]) - float(scores[items[-1]])
+    whole_range = np.float64(scores[items[0]]) - scores[items[-1]]
     if unit > 1e-12 * whole_range:
         return floor, unit
     return floor, whole_range if whole_range > 0 else 1.0
@@ -42,10 +43,20 @@ def _copy_rows(table: np.ndarray, rows: Ints, copy: np.ndarray) -> None:
 
 @compiled
 def _renumber(keys: Ints) -> None:
-    """So that counting keys takes room for this pool's alone."""
-    numbered = {-1: -1}
+    """Numbers a pool's keys from 0, through a hash table, so that counting them takes little room."""
+    size = 2
+    while size < 2 * len(keys):
+        size *= 2
+    numbers, originals, count = np.zeros(size, np.int32), np.empty(len(keys) + 1, np.int64), 0
     for index, key in enumerate(keys):
-        keys[index] = numbered.setdefault(key, len(numbered) - 1)
+        if key >= 0:
+            slot = (key * SCATTER >> 8) & (size - 1)
+            while numbers[slot] and originals[numbers[slot]] != key:
+                slot = (slot + 1) & (size - 1)
+            if not numbers[slot]:
+                count += 1
+                numbers[slot], originals[count] = count, key
+            keys[index] = numbers[slot] - 1
 
 
 @compiled
@@ -66,7 +77,7 @@ def gather(
     categories = np.empty((size, features.categories.shape[1]), np.int32)
     keys, kinds = np.empty((size, columns.keys.shape[1]), np.int64), np.empty(size, np.int32)
     for row, item in enumerate(items):
-        relevance[row] = max((scores[item] - floor) / unit, LEAST_RELEVANCE)
+        relevance[row] = max((np.float64(scores[item]) - floor) / unit, LEAST_RELEVANCE)
         bias[row] = -SHOWN_PENALTY if states[item] == SHOWN else 0.0
         kinds[row] = columns.kinds.labels[item]
     _copy_rows(features.traits, items, traits)

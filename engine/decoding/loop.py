@@ -7,6 +7,7 @@ import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints, padded
 from slatepace.engine.compiled import compiled
+from slatepace.engine.decoding.paced import slates_and_reasons
 from slatepace.engine.decoding.paper import PaperDecoder
 from slatepace.engine.decoding.pool import Pool
 from slatepace.engine.decoding.stepwise import PacedDecoder
@@ -40,8 +41,11 @@ class Decoded(NamedTuple):
 
 
 class Feedback(NamedTuple):
-    """A session and, for each pool: its row there, the model's index of its items (or −1), and how many
-    points of score an item moves when its logit moves by one. The session has `size` rows in all."""
+    """How a batch of slates reaches the model, which has a session of `size` rows.
+
+    For each pool it holds its row in the session, the model's index of its items (or −1), and the points
+    of score that an item moves when its logit moves by one.
+    """
 
     session: Session
     size: int
@@ -53,11 +57,9 @@ class Feedback(NamedTuple):
 def decode(
     pools: Sequence[Pool], prices: Floats, factory: DecoderFactory, feedback: Feedback | None = None
 ) -> list[Decoded]:
+    """A slate for each pool, at its row of prices. Without `feedback`, scores stay as they are."""
     if factory is PacedDecoder and feedback is None:
-        return [
-            Decoded(*whole_slate(pool[:], own, None, 0, pool.items, 0.0))
-            for pool, own in zip(pools, prices, strict=True)
-        ]
+        return [_on_fixed_scores(pool, own) for pool, own in zip(pools, prices, strict=True)]
     if (
         factory is PacedDecoder
         and feedback
@@ -69,6 +71,11 @@ def decode(
             for pool, own, row, items, strength in each
         ]
     return _position_by_position(pools, factory(pools, prices), feedback)
+
+
+def _on_fixed_scores(pool: Pool, prices: Floats) -> Decoded:
+    slates, multipliers, forced = slates_and_reasons(pool[:], prices[None], True)
+    return Decoded(rows := slates[0], pool.relevance[rows], multipliers, forced)
 
 
 def _position_by_position(

@@ -12,7 +12,7 @@ from slatepace.engine.decoding.pool import NO_CATEGORY, Pool
 
 @compiled
 def empty_profile(pool: Pool) -> Floats:
-    """Room for the sum of some items' category vectors."""
+    """A profile of no items. A profile is the sum of some items' unit vectors of categories."""
     largest = 0
     for category in pool.categories.flat:
         largest = max(largest, int(category))
@@ -40,6 +40,16 @@ def similarity(pool: Pool, profile: Floats, item: int) -> float:
     for column in range(pool.categories.shape[1]):
         total += profile[pool.categories[item, column]]
     return total * pool.category_weight[item]
+
+
+@compiled
+def similarities(pool: Pool, slate: Ints) -> Floats:
+    """Each item's mean cosine with the items of a slate."""
+    profile, found = empty_profile(pool), np.zeros(len(pool.items))
+    for item in slate:
+        add_to_profile(pool, profile, item)
+    charge_for_similarity(pool, profile, -1 / max(len(slate), 1), found)
+    return found
 
 
 @inlined

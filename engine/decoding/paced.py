@@ -150,23 +150,23 @@ def _advance(
 @compiled_in_place
 def _rules_that_decided(pool: Pool, draft: Draft, progress: Progress, position: int) -> int:
     gains, merits, chosen = progress.gains, progress.merits, draft.slate[position]
-    rival, place = chosen, position
+    passed_over, place = chosen, position
     for later in range(position + 1, len(draft.slate)):
-        if merits[draft.slate[later]] > merits[rival] + TIE:
-            rival, place = draft.slate[later], later
-    bar = merits[rival] + TIE
+        if merits[draft.slate[later]] > merits[passed_over] + TIE:
+            passed_over, place = draft.slate[later], later
+    bar = merits[passed_over] + TIE
     for item in range(len(gains)):
         if merits[item] > bar and gains[item] > gains[chosen] and not draft.is_used[item]:
-            rival, place, bar = item, -1, merits[item] + TIE
-    if rival == chosen:
+            passed_over, place, bar = item, -1, merits[item] + TIE
+    if passed_over == chosen:
         return 0
     if place < 0:
-        replace(pool, draft, position, rival)
+        replace(pool, draft, position, passed_over)
     else:
         exchange(pool, draft, position, place)
     bits = 0
     for rule in range(len(pool.limits)):
-        lift = progress.multipliers[rule] * (pool.amounts[chosen, rule] - pool.amounts[rival, rule])
+        lift = progress.multipliers[rule] * (pool.amounts[chosen, rule] - pool.amounts[passed_over, rule])
         if lift > 0 or breach(pool, draft, rule, draft.totals[rule]) > 0:
             bits |= 1 << rule
     if place < 0:
@@ -176,19 +176,45 @@ def _rules_that_decided(pool: Pool, draft: Draft, progress: Progress, position: 
     return bits
 
 
-@compiled
 def slates_at(pool: Pool, prices: Floats) -> Ints:
     """The slate for each row of prices, on scores that do not change."""
-    slates, progress = np.empty((len(prices), len(pool.plan)), np.int64), _progress_for(pool)
-    draft = draft_of(pool, pool.plan)
+    return slates_and_reasons(pool[:], prices, False)[0]
+
+
+@compiled
+def slates_and_reasons(fields: tuple, prices: Floats, explains: bool) -> tuple[Ints, Floats, Ints]:
+    """`slates_at` for a pool's fields, with the last slate's `multipliers` and `forced` if it `explains`.
+
+    The tuple is plain, because numba takes longer to recognise a named one than to decode a position.
+    """
+    pool = Pool(*fields)
+    k, draft, progress = len(pool.plan), draft_of(pool, pool.plan), _progress_for(pool)
+    slates, multipliers, forced = (
+        np.empty((len(prices), k), np.int64),
+        np.empty((k, len(pool.limits))),
+        np.zeros(k, np.int64),
+    )
     for row in range(len(prices)):
-        restart(pool, draft, pool.plan)
+        if row:
+            clear_profile(pool, progress.profile, draft.slate)
+            restart(pool, draft, pool.plan)
         _set_prices(pool, progress, prices[row])
-        for position in range(len(pool.plan)):
+        for position in range(k):
             _advance(pool, draft, progress, position, pool.relevance, prices[row, -1])
+            if explains:
+                _explain(pool, draft, progress, position, multipliers, forced)
             slates[row, position] = draft.slate[position]
-        clear_profile(pool, progress.profile, draft.slate)
-    return slates
+    return slates, multipliers, forced
+
+
+@compiled_in_place
+def _explain(
+    pool: Pool, draft: Draft, progress: Progress, position: int, multipliers: Floats, forced: Ints
+) -> None:
+    for rule, multiplier in enumerate(progress.multipliers):
+        multipliers[position, rule] = multiplier
+    if len(pool.limits):
+        forced[position] = _rules_that_decided(pool, draft, progress, position)
 
 
 @compiled
@@ -211,8 +237,5 @@ def pick(
 ) -> int:
     """The row for this position. It fills in `multipliers[position]` and `forced[position]`."""
     _advance(pool, draft, progress, position, relevance, diversity_price)
-    for rule, multiplier in enumerate(progress.multipliers):
-        multipliers[position, rule] = multiplier
-    if len(pool.limits):
-        forced[position] = _rules_that_decided(pool, draft, progress, position)
+    _explain(pool, draft, progress, position, multipliers, forced)
     return draft.slate[position]

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
-from slatepace.engine.decoding.objectives import empty_profile
-from slatepace.engine.decoding.pool import NO_CATEGORY, Pool
+from slatepace.engine.decoding.objectives import similarities
+from slatepace.engine.decoding.pool import Pool
 from slatepace.engine.decoding.rules import CAP, END, ETA, FIRST, HIGH, LOW, SPAN
 
 LARGEST_EXPONENT = 600.0
@@ -21,7 +21,7 @@ class _Slate:
     def __init__(self, pool: Pool, prices: Floats) -> None:
         self._pool, self._diversity_price = pool, prices[-1]
         self._bonus = pool.bias + pool.traits @ prices[:-1]
-        self._profile = empty_profile(pool)
+        self._chosen = np.empty(len(pool.plan), np.int64)
         columns, constraints = [], []
         for rule, limit in enumerate(pool.asked):
             if limit[SPAN]:
@@ -43,17 +43,16 @@ class _Slate:
         pool, limits = self._pool, self._pool.asked[self._rules]
         is_active = (limits[:, FIRST] <= position) & (position < limits[:, END])
         multipliers = np.exp(np.minimum(self._exponents, LARGEST_EXPONENT)) * is_active
-        alike = self._profile[pool.categories].sum(axis=1) * pool.category_weight / max(position, 1)
+        alike = similarities(pool, self._chosen[:position])
         scores = pool.unit * (relevance[: len(alike)] + self._bonus - self._diversity_price * alike)
-        chosen, rival = int(np.argmax(scores + multipliers @ self._contributions)), np.argmax(scores)
+        chosen, best = int(np.argmax(scores + multipliers @ self._contributions)), np.argmax(scores)
         contributions = self._contributions[:, chosen]
         np.add.at(by_rule[position], self._rules, self._signs * multipliers / pool.unit)
-        deciding = self._rules[is_active & (contributions > self._contributions[:, rival])]
+        deciding = self._rules[is_active & (contributions > self._contributions[:, best])]
         forced[position] = np.bitwise_or.reduce(1 << deciding)
         self._exponents -= limits[:, ETA] * (contributions - self._rates) * is_active
         self._bonus[chosen] = -np.inf
-        self._profile[pool.categories[chosen]] += pool.category_weight[chosen]
-        self._profile[NO_CATEGORY] = 0
+        self._chosen[position] = chosen
         return chosen
 
 

@@ -8,19 +8,19 @@ from slatepace.engine.decoding.draft import draft_of
 from slatepace.engine.decoding.gather import gather, scale_of
 from slatepace.engine.decoding.pool import BARRED, Features, Pool
 from slatepace.engine.decoding.quota_classes import QuotaClasses
-from slatepace.engine.decoding.ranking import best_first
 from slatepace.engine.decoding.rules import HIGH, LOW, RuleArrays
 from slatepace.engine.decoding.search import find_plan, improve_plan
 from slatepace.engine.decoding.shortlist import shortlist
+from slatepace.engine.decoding.top_k import best_first
 
 LARGEST_SCORE = 1e150
 
 
 @compiled
 def _are_finite(scores: Floats) -> bool:
-    count = 0
+    count = np.int64(0)
     for index in range(len(scores)):
-        count += abs(scores[index]) < LARGEST_SCORE
+        count += abs(np.float64(scores[index])) < LARGEST_SCORE
     return count == len(scores)
 
 

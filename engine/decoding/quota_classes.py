@@ -1,4 +1,4 @@
-"""Candidates sorted into kinds. No bound tells two candidates of one kind apart by much."""
+"""Groups candidates that count toward the same quotas, and that add about as much to each sum."""
 
 from typing import NamedTuple
 
@@ -9,15 +9,15 @@ from slatepace.engine.compiled import compiled
 
 
 class QuotaClasses(NamedTuple):
-    """`labels` has each candidate's kind, and `members[starts[kind]:starts[kind + 1]]` each kind's own."""
+    """Each candidate's class in `labels`, and class c's candidates in `members[starts[c]:starts[c + 1]]`."""
 
     labels: Ints
     members: Ints
     starts: Ints
 
     @classmethod
-    def of(cls, kinds: Ints | Mask) -> "QuotaClasses":
-        labels = np.ascontiguousarray(kinds, np.int32)
+    def of(cls, classes: Ints | Mask) -> "QuotaClasses":
+        labels = np.ascontiguousarray(classes, np.int32)
         return cls(labels, *_sorted_by_label(labels))
 
     @property
@@ -33,8 +33,8 @@ def _sorted_by_label(labels: Ints) -> tuple[Ints, Ints]:
     starts, members = np.zeros(highest + 2, np.int64), np.empty(len(labels), np.uint32)
     for label in labels:
         starts[label] += 1
-    for kind in range(1, len(starts)):
-        starts[kind] += starts[kind - 1]
+    for label in range(1, len(starts)):
+        starts[label] += starts[label - 1]
     for item in range(len(labels) - 1, -1, -1):
         starts[labels[item]] -= 1
         members[starts[labels[item]]] = item

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from slatepace.engine.arrays import Floats, Ints, Mask
 from slatepace.engine.decoding.quota_classes import QuotaClasses
+from slatepace.schemas.errors import PolicyError
 from slatepace.schemas.policy import DEFAULT_ETA
 
 # Columns of a table of limits. A cap's total is its number of excess items, so every rule bounds a total.
@@ -17,9 +19,24 @@ AMOUNT_BANDS = 4
 
 
 class Bound(NamedTuple):
-    """Keeps the sum of `amounts` between two limits, over positions `first` to `last`, counted from 1."""
+    """A rule that keeps a count or a sum between two limits.
 
-    amounts: Floats | Mask
+    Args:
+        amounts: What each candidate adds: true or false for a count, or a number for a sum.
+        at_least: The lowest total allowed. For a count it is a number of items, not a share.
+        at_most: The highest total allowed.
+        first: The first position that counts, from 1.
+        last: The last position that counts. By default the slate's last.
+        eta: How firmly the matching items are spread through the slate. Near 0 they sink to the end.
+
+    `decode_slate` checks the rule, and raises `PolicyError` for a faulty one.
+
+    >>> from slatepace.engine.decoding import decode_slate
+    >>> decode_slate([3, 2, 1], 2, [Bound([60, 50, 20], at_most=90)]).items.tolist()
+    [0, 2]
+    """
+
+    amounts: ArrayLike
     at_least: float = -math.inf
     at_most: float = math.inf
     first: int = 1
@@ -28,12 +45,24 @@ class Bound(NamedTuple):
 
 
 class Cap(NamedTuple):
-    """Allows `at_most` items of one key in the slate, or in any run of `within` positions.
+    """A rule that limits the items that share a key, such as an author.
 
-    `keys` holds one integer or a row of distinct ones for each candidate; a negative key is no key.
+    Args:
+        keys: For each candidate a key or a list of keys, as strings or integers. None, an empty string
+            and a negative number are no key.
+        at_most: The most items that may share a key.
+        within: Applies the limit to every run of this many positions, and not to the whole slate.
+        last: The last position that counts. By default the slate's last.
+        eta: The step size of `spdd-paper`. The default decoder ignores it.
+
+    `decode_slate` checks the rule, and raises `PolicyError` for a faulty one.
+
+    >>> from slatepace.engine.decoding import decode_slate
+    >>> decode_slate([3, 2, 1], 2, [Cap(["ann", "ann", "bo"], at_most=1)]).items.tolist()
+    [0, 2]
     """
 
-    keys: Ints
+    keys: Any
     at_most: float
     within: int | None = None
     last: int | None = None
@@ -44,7 +73,11 @@ Rule = Bound | Cap
 
 
 class RuleArrays(NamedTuple):
-    """What each candidate contributes."""
+    """What each candidate adds to each rule.
+
+    `amounts` has a column for each rule. `keys` has the caps' columns, with the rule of each in `key_rule`;
+    no two caps share a key, and −1 is none. `is_count` marks the bounds whose amounts are all 0 or 1.
+    """
 
     amounts: Floats
     keys: Ints
@@ -61,14 +94,14 @@ class RuleArrays(NamedTuple):
 
 def columns_of(rules: Sequence[Rule], size: int) -> RuleArrays:
     if len(rules) > MAX_RULES:
-        raise ValueError(f"{len(rules)} rules are more than the limit of {MAX_RULES}")
+        raise PolicyError(f"{len(rules)} rules are more than the limit of {MAX_RULES}")
     amounts, kinds = np.zeros((size, len(rules))), np.zeros(size, np.int64)
     is_count = np.zeros(len(rules), bool)
     keys, key_rule, keys_used = [np.empty((size, 0), np.int64)], [], 0
     for index, rule in enumerate(rules):
         column: np.ndarray = np.asarray(rule[0])
         if len(column) != size or not np.isfinite(column).all():
-            raise ValueError(f"rule {index + 1} needs a finite value for each of {size} candidates")
+            raise PolicyError(f"rule {index + 1} needs a finite value for each of {size} candidates")
         if isinstance(rule, Cap):
             column = column[:, None] if column.ndim == 1 else column
             distinct, dense = np.unique(column, return_inverse=True)

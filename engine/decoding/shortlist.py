@@ -6,7 +6,7 @@ from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.compiled import compiled
 from slatepace.engine.decoding.pool import OPEN, SHOWN
 from slatepace.engine.decoding.quota_classes import QuotaClasses
-from slatepace.engine.decoding.ranking import best_among, best_first, is_below
+from slatepace.engine.decoding.top_k import best_among, best_first, is_below
 
 DEPTH = 100
 
@@ -18,7 +18,7 @@ def shortlist(scores: Floats, states: Ints, precedence: Floats, kinds: QuotaClas
     Any other candidate has k better ones that count alike, so no best slate under counts needs it.
     """
     kind_count = len(kinds.starts) - 1
-    best = best_among(None, np.int64(OPEN), max(DEPTH, 2 * k), scores, states, precedence)
+    best = best_among(None, OPEN, max(DEPTH, 2 * k), scores, states, precedence)
     listed, size = np.empty(min(len(best) + 2 * k * kind_count, len(scores)), np.int64), 0
     counts = np.zeros(kind_count, np.int64)
     for item in best:

@@ -16,8 +16,11 @@ from slatepace.engine.models.kernels import CpuModel, Rows, checked_items, room_
 def feed_back(
     base: Floats, before: Floats, after: Floats, items: Ints, strength: float, relevance: Floats
 ) -> None:
-    """Only a change against the pool's mean counts, so items new to the model keep their place."""
-    total, known = 0.0, 0
+    """Sets `relevance` to `base` plus the change in the model's logits since the slate began.
+
+    Only a change against the pool's mean counts, so items new to the model keep their place.
+    """
+    total, known = np.float64(0), 0
     for row in range(len(items)):
         change = after[row] - before[row]
         if items[row] >= 0 and np.isfinite(change):
@@ -32,27 +35,21 @@ def feed_back(
 
 @compiled
 def whole_slate(
-    fields: tuple, prices: Floats, session: tuple | None, row: int, items: Ints, strength: float
+    fields: tuple, prices: Floats, session: tuple, row: int, items: Ints, strength: float
 ) -> tuple[Ints, Floats, Floats, Ints]:
-    """From a pool's fields to those of a `Decoded`. `session` is `CpuSession.compiled_arrays`, or None.
-
-    The tuples are plain, because numba takes longer to recognise named ones than to decode a position.
-    """
+    """From a pool's fields to those of a `Decoded`. `session` is `CpuSession.compiled_arrays`."""
     pool = Pool(*fields)
     k, (draft, progress), relevance = len(pool.plan), start(pool, prices), pool.relevance.copy()
     relevances, multipliers, forced = np.empty(k), np.empty((k, len(pool.limits))), np.zeros(k, np.int64)
-    if session is not None:
-        model, rows = CpuModel(*session[0]), Rows(*session[1])
-        listed, moving = checked_items(model, items), np.full(1, row)
-        room = room_to_step(model, rows, len(moving))
-        before, after = np.empty(len(items), np.float32), np.empty(len(items), np.float32)
-        score(model, rows, row, listed, before)
+    model, rows = CpuModel(*session[0]), Rows(*session[1])
+    listed, moving = checked_items(model, items), np.full(1, row)
+    room = room_to_step(model, rows, len(moving))
+    before, after = np.empty(len(items), np.float32), np.empty(len(items), np.float32)
+    score(model, rows, row, listed, before)
     for position in range(k):
         chosen = pick(pool, draft, progress, prices[-1], position, relevance, multipliers, forced)
         relevances[position] = relevance[chosen]
-        if position + 1 == k or items[chosen] < 0:
-            continue
-        if session is not None:
+        if position + 1 < k and items[chosen] >= 0:
             step(model, rows, moving, items[chosen : chosen + 1], room)
             score(model, rows, row, listed, after)
             feed_back(pool.relevance, before, after, items, strength, relevance)

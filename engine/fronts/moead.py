@@ -22,27 +22,29 @@ LEAST_WEIGHT = 1e-3
 AUGMENTATION = 0.01
 
 
-class Scored(NamedTuple):
-    """`excess` is how far each one is over its budget; any excess loses to none."""
+class Population(NamedTuple):
+    """Individuals with their objective values, and how far each is over the budget."""
 
     genomes: Genomes
     values: Floats
     excess: Floats
 
-    def of(self, rows: Any) -> "Scored":
-        return Scored(self.genomes[rows], self.values[rows], self.excess[rows])
+    def of(self, rows: Any) -> "Population":
+        return Population(self.genomes[rows], self.values[rows], self.excess[rows])
 
-    def joined(self, other: "Scored") -> "Scored":
-        return Scored(*(np.concatenate(pair) for pair in zip(self, other, strict=True)))
+    def joined(self, other: "Population") -> "Population":
+        return Population(*(np.concatenate(pair) for pair in zip(self, other, strict=True)))
 
 
 class Encoding(Protocol):
+    """What an individual is, and how individuals are made and judged."""
+
     def seed(self, weights: Floats, rng: np.random.Generator) -> Genomes:
         """A first individual for each weight vector."""
 
     def vary(self, mothers: Genomes, fathers: Genomes, rng: np.random.Generator) -> Genomes: ...
 
-    def evaluate(self, genomes: Genomes) -> Scored: ...
+    def evaluate(self, genomes: Genomes) -> Population: ...
 
 
 @cache
@@ -67,7 +69,10 @@ def tchebycheff(shortfalls: Floats, weights: Floats) -> float:
 
 @compiled
 def _survivors(shortfalls: Floats, excess: Floats, weights: Floats, neighbours: Ints, order: Ints) -> Ints:
-    """Rows are the population and then its children. Each child may displace a few of its neighbours."""
+    """The row that holds each subproblem next. Rows are the population and then its children.
+
+    Each child may displace a few of its neighbours. Being within the budget comes first.
+    """
     size = len(weights)
     holders = np.arange(size)
     for parent in order:
@@ -85,7 +90,7 @@ def _survivors(shortfalls: Floats, excess: Floats, weights: Floats, neighbours: 
 
 
 class Search:
-    """Call `step` for as long as there is time; `archive` is the front so far."""
+    """One run of MOEA/D. Each `step` is a generation, and `archive` is the front so far."""
 
     def __init__(
         self,
@@ -123,7 +128,7 @@ class Search:
             _survivors(shortfalls, everyone.excess, self._weights, self._neighbours, order)
         )
 
-    def _remember(self, found: Scored) -> None:
+    def _remember(self, found: Population) -> None:
         merged = self.archive.joined(found.of(found.excess == 0))
         merged = merged.of(is_nondominated(merged.values, len(self.archive.values)))
         self.archive = merged.of(thinned(merged.values, self._archive_size))

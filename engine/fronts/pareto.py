@@ -7,8 +7,11 @@ from slatepace.engine.compiled import compiled
 
 
 @compiled
-def is_nondominated(values: Floats, settled: int = 0) -> Mask:
-    """Of equal rows only the first is kept. The first `settled` rows are known not to beat each other."""
+def is_nondominated(values: Floats, settled: int) -> Mask:
+    """Which rows no other row beats. Of equal rows only the first is kept.
+
+    The first `settled` rows are known not to beat each other.
+    """
     kept = np.ones(len(values), np.bool_)
     for one in range(settled, len(values)):
         for other in range(one):
@@ -22,15 +25,6 @@ def is_nondominated(values: Floats, settled: int = 0) -> Mask:
                     break
                 kept[other] = is_worse
     return kept
-
-
-def ranks(values: Floats) -> Ints:
-    """Non-dominated sorting: 0 for the front, 1 for the front of what is left, and so on."""
-    distinct, rows = np.unique(values, axis=0, return_inverse=True)
-    found, left = np.zeros(len(distinct), int), np.arange(len(distinct))
-    while len(left := left[~is_nondominated(distinct[left], 0)]):
-        found[left] += 1
-    return found[rows]
 
 
 def crowding_distances(values: Floats) -> Floats:

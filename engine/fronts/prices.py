@@ -8,7 +8,7 @@ from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.decoding.objectives import measure
 from slatepace.engine.decoding.paced import slates_at
 from slatepace.engine.decoding.pool import Pool
-from slatepace.engine.fronts.moead import Scored
+from slatepace.engine.fronts.moead import Population
 
 SEED_ROUNDS = 3
 MUTATION = 0.15
@@ -35,12 +35,12 @@ def measured_at(pools: Sequence[Pool], prices: Floats) -> Floats:
 
 
 def share_kept(relevance: Floats, unpriced: float) -> Floats:
-    """The best k items have a mean relevance of 1, so a fall in the mean is a share of theirs."""
+    """The share of relevance kept, against the slate with no objectives. The best k have a mean of 1."""
     return np.minimum(1 - (unpriced - relevance), 1)
 
 
 class PriceEncoding:
-    """A gene is the relevance paid for one deviation of an objective."""
+    """Prices as individuals. A gene is the relevance paid for one deviation of an objective."""
 
     def __init__(self, pools: Sequence[Pool], objectives: Ints, spreads: Floats, budget: float) -> None:
         self._pools, self._objectives, self._spreads, self._budget = pools, objectives, spreads, budget
@@ -78,6 +78,6 @@ class PriceEncoding:
         children *= rng.lognormal(0, MUTATION, children.shape)
         return np.clip(children, 0, HIGHEST_PRICE)
 
-    def evaluate(self, genomes: Floats) -> Scored:
+    def evaluate(self, genomes: Floats) -> Population:
         excess = np.maximum(self._spent(genomes) - self._budget, 0)
-        return Scored(genomes, self.measures(genomes)[:, self._objectives], excess)
+        return Population(genomes, self.measures(genomes)[:, self._objectives], excess)

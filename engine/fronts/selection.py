@@ -8,7 +8,7 @@ from slatepace.engine.fronts.moead import tchebycheff, weight_vectors
 
 
 class PointSelector:
-    """The points within the budget that keep the floors, or that come nearest to keeping them."""
+    """Chooses among a front's points that are within the budget and keep the floors, or come nearest."""
 
     def __init__(self, values: Floats, kept: Floats, budget: float, floors: Floats) -> None:
         missing = np.where(kept >= 1 - budget - 1e-9, np.maximum(floors - values, 0).sum(axis=1), np.inf)

@@ -10,7 +10,7 @@ from slatepace.engine.decoding.paced import slates_at
 from slatepace.engine.decoding.pool import Pool
 from slatepace.engine.decoding.quota_classes import QuotaClasses
 from slatepace.engine.decoding.shortlist import shortlist
-from slatepace.engine.fronts.moead import Scored
+from slatepace.engine.fronts.moead import Population
 from slatepace.engine.fronts.prices import PriceEncoding, deviations, share_kept
 
 ATTEMPTS = 8
@@ -60,7 +60,7 @@ def _slates_of_the_best(pool: Pool, prices: Floats) -> Ints:
 
 
 class SlateEncoding:
-    """`objectives` are columns of `measure`, so relevance can be one, or be held to a budget."""
+    """Slates as individuals. `objectives` are columns of `measure`, so relevance can be one of them."""
 
     def __init__(self, pool: Pool, objectives: Ints, budget: float = np.inf) -> None:
         self._pool, self._objectives, self._budget = pool, objectives, budget
@@ -88,8 +88,8 @@ class SlateEncoding:
     def vary(self, mothers: Ints, fathers: Ints, rng: np.random.Generator) -> Ints:
         return _children(self._pool, mothers, fathers, rng.random((len(mothers), ATTEMPTS, 6)))
 
-    def evaluate(self, genomes: Ints) -> Scored:
+    def evaluate(self, genomes: Ints) -> Population:
         measures = measure(self._pool, genomes)
         excess = np.maximum(1 - share_kept(measures[:, -1], self._best_relevance) - self._budget, 0)
         # Rounded, or the same items in another order could pass for a different point.
-        return Scored(genomes, np.ascontiguousarray(measures[:, self._objectives].round(12)), excess)
+        return Population(genomes, np.ascontiguousarray(measures[:, self._objectives].round(12)), excess)

@@ -4,8 +4,9 @@ import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.compiled import compiled_in_place, inlined
-from slatepace.engine.models.lanes import (
-    LANES,
+from slatepace.engine.models.products import NO_FLOOR, REPLACE, TILE_COLUMNS, TILE_ROWS, dots, f32, product
+from slatepace.engine.models.simd import (
+    VECTOR_SIZE,
     greatest,
     larger,
     load,
@@ -15,29 +16,28 @@ from slatepace.engine.models.lanes import (
     store,
     total,
 )
-from slatepace.engine.models.products import NO_FLOOR, REPLACE, TILE_COLUMNS, TILE_ROWS, dots, f32, product
 
 
 @inlined
 def padded_length(length: int) -> int:
-    """Rows of scratch space are this long."""
+    """The length rounded up to whole tiles."""
     return (length + TILE_COLUMNS - 1) // TILE_COLUMNS * TILE_COLUMNS
 
 
 @inlined
 def _softmax(shares: Floats, row: int, length: int) -> None:
-    end, top, sums = (length + LANES - 1) // LANES * LANES, spread(NO_FLOOR), spread(0)
+    end, top, sums = (length + VECTOR_SIZE - 1) // VECTOR_SIZE * VECTOR_SIZE, spread(NO_FLOOR), spread(0)
     for key in range(length, end):
         shares[row, key] = NO_FLOOR
-    for at in range(0, end, LANES):
+    for at in range(0, end, VECTOR_SIZE):
         top = larger(top, load(shares, (row, at)))
     lowered, one = spread(-greatest(top)), spread(1)
-    for at in range(0, end, LANES):
+    for at in range(0, end, VECTOR_SIZE):
         powers = power_of_e(multiply_add(load(shares, (row, at)), one, lowered))
         store(shares, (row, at), powers)
         sums = multiply_add(powers, one, sums)
     scale = spread(f32(1) / total(sums))
-    for at in range(0, end, LANES):
+    for at in range(0, end, VECTOR_SIZE):
         store(shares, (row, at), multiply_add(load(shares, (row, at)), scale, spread(0)))
 
 

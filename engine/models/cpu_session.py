@@ -86,6 +86,8 @@ def cpu_model(weights: Weights, heads: int) -> kernels.CpuModel:
 
 
 class CpuSession:
+    """A `Session` on compiled kernels. `compiled_arrays` lets the decoder step it without Python."""
+
     def __init__(self, model: kernels.CpuModel, windows: Ints, slots: int) -> None:
         (count, length), (blocks, _, width) = windows.shape, model.biases.shape
         cache, latest = _aligned((count, blocks, length + slots, width)), np.empty((count, width), np.float32)

@@ -29,9 +29,12 @@ PREFILL_ROWS = 4
 
 
 class CpuModel(NamedTuple):
-    """`projectors` give a token's query, key and value side by side, and `tabulated` has the first block's
-    for every token, or for none. `readers` and `writers` are the folded matrices. `panels` are the
-    embeddings of a few items at a time, turned on their side; there are none where nothing is tabulated."""
+    """SASRec's weights, laid out for these kernels.
+
+    `projectors` give a token's query, key and value side by side, and `tabulated` has the first block's for
+    every token, or for none. `readers` and `writers` are the folded matrices. `panels` are the embeddings
+    of a few items at a time, transposed; there are none where nothing is tabulated.
+    """
 
     embeddings: Floats
     item_biases: Floats

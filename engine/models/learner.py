@@ -49,27 +49,27 @@ class Learner:
         settings, item_count = self._settings, self._network.opening
         tokens, targets = packed_windows(histories, settings.max_history, item_count, self._rng)
         steps = min(len(tokens), max(LEAST_STEPS_PER_EPOCH, len(tokens) // settings.batch_size))
-        # Drawing by the root of popularity meets the likely rivals often and still reaches every item.
+        # Drawing by the root of popularity meets the likely negatives often and still reaches every item.
         chances = np.sqrt(np.bincount(targets[targets != NO_TARGET], minlength=item_count) + 1)
         chances /= chances.sum()
         draws = self._rng.choice(item_count, (steps, settings.negatives), p=chances)
         for step in range(steps):
             if item_count <= settings.negatives:
-                rivals, stands_for = np.arange(item_count), np.ones(item_count)
+                negatives, stands_for = np.arange(item_count), np.ones(item_count)
             else:
-                rivals, times = np.unique(draws[step], return_counts=True)
-                stands_for = times / (chances[rivals] * settings.negatives)
-            self._step(tokens[step::steps], targets[step::steps].ravel(), rivals, np.log(stands_for))
+                negatives, times = np.unique(draws[step], return_counts=True)
+                stands_for = times / (chances[negatives] * settings.negatives)
+            self._step(tokens[step::steps], targets[step::steps].ravel(), negatives, np.log(stands_for))
             if (steps - 1 - step) % max(1, steps // AVERAGINGS_PER_EPOCH) == 0:
                 self._average()
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, device=self._device)
 
-    def _cells(self, rivals: Ints, items: Ints) -> tuple[Tensor, Tensor]:
-        """The rows whose item is among the sorted rivals, and the columns where it is."""
-        columns = np.searchsorted(rivals, items).clip(max=len(rivals) - 1)
-        rows = np.flatnonzero(rivals[columns] == items)
+    def _cells(self, negatives: Ints, items: Ints) -> tuple[Tensor, Tensor]:
+        """The rows whose item is among the sorted negatives, and the columns where it is."""
+        columns = np.searchsorted(negatives, items).clip(max=len(negatives) - 1)
+        rows = np.flatnonzero(negatives[columns] == items)
         return self._tensor(rows), self._tensor(columns[rows])
 
     def _dropout(self, states: Tensor) -> Tensor:
@@ -80,19 +80,21 @@ class Learner:
         kept = noise[: states.numel()].view(states.shape).float().ge_(dropped)
         return states * kept.mul_(256 / (256 - dropped))
 
-    def _step(self, tokens: Ints, targets: Ints, rivals: Ints, log_weights: Floats) -> None:
-        """Each target competes with the sorted `rivals`, weighted to stand for all items (logQ)."""
+    def _step(self, tokens: Ints, targets: Ints, negatives: Ints, log_weights: Floats) -> None:
+        """Each target competes with the sorted `negatives`, weighted to stand for all items (logQ)."""
         network, counted = self._network, np.flatnonzero(targets != NO_TARGET)
         targets = targets[counted]
         # Only the embeddings in use are differentiated and updated, so a step's cost ignores the rest.
         used, places = map(
-            self._tensor, np.unique(np.r_[tokens.ravel(), targets, rivals], return_inverse=True)
+            self._tensor, np.unique(np.r_[tokens.ravel(), targets, negatives], return_inverse=True)
         )
         table = network.embeddings.detach().index_select(0, used).requires_grad_()
-        embedded, right, wrong = table.index_select(0, places).split([tokens.size, len(targets), len(rivals)])
+        embedded, right, wrong = table.index_select(0, places).split(
+            [tokens.size, len(targets), len(negatives)]
+        )
         right_biases, wrong_biases = network.item_biases.index_select(
-            0, self._tensor(np.r_[targets, rivals])
-        ).split([len(targets), len(rivals)])
+            0, self._tensor(np.r_[targets, negatives])
+        ).split([len(targets), len(negatives)])
         states = network.encode(
             embedded.view(*tokens.shape, -1),
             network.attention_bias(self._tensor(tokens)),
@@ -103,10 +105,10 @@ class Learner:
         others = torch.addmm(wrong_biases + self._tensor(log_weights).float(), states, wrong.T)
         last = tokens.ravel()[counted]
         own = own + network.repeat_shift(self._tensor(targets), self._tensor(last))
-        others.index_put_(self._cells(rivals, last), network.repeat * REPEAT_SCALE, accumulate=True)
+        others.index_put_(self._cells(negatives, last), network.repeat * REPEAT_SCALE, accumulate=True)
 
         with torch.no_grad():
-            others[self._cells(rivals, targets)] = -torch.inf
+            others[self._cells(negatives, targets)] = -torch.inf
             # Cross-entropy's gradient is the softmax less the truth; working in place saves copies.
             top = torch.maximum(others.amax(1), own)
             shares = others.detach().sub_(top[:, None]).clamp_(min=LEAST_LOGIT).exp_()

@@ -38,8 +38,9 @@ def _normalised(states: Tensor) -> Tensor:
 
 
 class SasrecNetwork(nn.Module):
-    """`network.logits(network(tokens)[:, -1], last=tokens[:, -1])` scores each row's next item.
+    """SASRec as a torch module.
 
+    `network.logits(network(tokens)[:, -1], last=tokens[:, -1])` scores each row's next item.
     A token is an item or `opening`. Nothing attends across an opening, so it also pads rows on the
     left and parts the histories that share a row.
     """

@@ -6,14 +6,13 @@ import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.compiled import compiled_in_place, inlined
-from slatepace.engine.models.lanes import LANES, larger, load, multiply_add, spread, store, store_totals
+from slatepace.engine.models.simd import VECTOR_SIZE, larger, load, multiply_add, spread, store, store_totals
 
 f32 = np.float32
 NO_FLOOR = f32(-3e38)
-# numba would compile a function again for each plain constant that it is called with.
-REPLACE, ADD = np.array([False, True])
+REPLACE, ADD = False, True
 # Both shapes of tile keep eight sums going, which is what hides the time that each addition takes.
-TILE_ROWS, TILE_COLUMNS, STRIP_COLUMNS = 4, 2 * LANES, 8 * LANES
+TILE_ROWS, TILE_COLUMNS, STRIP_COLUMNS = 4, 2 * VECTOR_SIZE, 8 * VECTOR_SIZE
 
 
 @inlined
@@ -28,16 +27,16 @@ def _tile(
     left: Floats, right: Floats, bias: Floats, out: Floats, row: int, at: int, floor: np.float32, adds: bool
 ) -> None:
     a0 = b0 = c0 = d0 = load(bias, (at,))
-    a1 = b1 = c1 = d1 = load(bias, (at + LANES,))
+    a1 = b1 = c1 = d1 = load(bias, (at + VECTOR_SIZE,))
     a, b, c, d = left[row], left[row + 1], left[row + 2], left[row + 3]
     for inner in range(len(right)):
-        low, high = load(right, (inner, at)), load(right, (inner, at + LANES))
+        low, high = load(right, (inner, at)), load(right, (inner, at + VECTOR_SIZE))
         a0, a1 = multiply_add(spread(a[inner]), low, a0), multiply_add(spread(a[inner]), high, a1)
         b0, b1 = multiply_add(spread(b[inner]), low, b0), multiply_add(spread(b[inner]), high, b1)
         c0, c1 = multiply_add(spread(c[inner]), low, c0), multiply_add(spread(c[inner]), high, c1)
         d0, d1 = multiply_add(spread(d[inner]), low, d0), multiply_add(spread(d[inner]), high, d1)
     for index, sums in enumerate((a0, a1, b0, b1, c0, c1, d0, d1)):
-        _finish(out, row + index // 2, at + index % 2 * LANES, sums, floor, adds)
+        _finish(out, row + index // 2, at + index % 2 * VECTOR_SIZE, sums, floor, adds)
 
 
 @inlined
@@ -52,7 +51,7 @@ def _strip(
         e, f = multiply_add(factor, load(part, (32,)), e), multiply_add(factor, load(part, (40,)), f)
         g, h = multiply_add(factor, load(part, (48,)), g), multiply_add(factor, load(part, (56,)), h)
     for index, sums in enumerate((a, b, c, d, e, f, g, h)):
-        column = at + index * LANES
+        column = at + index * VECTOR_SIZE
         _finish(out, row, column, multiply_add(load(bias, (column,)), spread(1), sums), floor, adds)
 
 
@@ -80,12 +79,12 @@ def product(left: Floats, right: Floats, bias: Floats, out: Floats, floor: np.fl
 @compiled_in_place
 def dots(table: Floats, rows: Ints, vector: Floats, found: Floats) -> None:
     """`found = table[rows] @ vector`, four rows at a time. The last four may overlap those before."""
-    whole = len(vector) - len(vector) % LANES if len(found) >= 4 else 0
+    whole = len(vector) - len(vector) % VECTOR_SIZE if len(found) >= 4 else 0
     for group in range(0, len(found) if whole else 0, 4):
         first = max(min(group, len(found) - 4), 0)
         row_a, row_b, row_c, row_d = rows[first], rows[first + 1], rows[first + 2], rows[first + 3]
         a = b = c = d = spread(0)
-        for column in range(0, whole, LANES):
+        for column in range(0, whole, VECTOR_SIZE):
             part = load(vector, (column,))
             a = multiply_add(load(table, (row_a, column)), part, a)
             b = multiply_add(load(table, (row_b, column)), part, b)

@@ -43,6 +43,8 @@ class StatefulSession(Session, Protocol):
 
 
 class RetrievingSession:
+    """A session that is also a `Retriever`."""
+
     def __init__(self, session: StatefulSession, index: ItemIndex) -> None:
         self.score, self.advance = session.score, session.advance
         self.compiled_arrays = getattr(session, "compiled_arrays", None)

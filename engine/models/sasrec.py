@@ -25,6 +25,8 @@ RETRIEVE_ABOVE = 200_000
 
 
 class SasrecScorer:
+    """A `Scorer` that runs SASRec's weights on the CPU or a torch device."""
+
     def __init__(
         self, items: Sequence[str], weights: Weights, settings: TrainSettings, device: str = "cpu"
     ) -> None:

@@ -20,6 +20,8 @@ class Session(Protocol):
 
 @runtime_checkable
 class Scorer(Protocol):
+    """A model of the next item. `items` are its distinct ids, and `version` changes when its scores do."""
+
     version: str
     items: Sequence[str]
 
@@ -37,5 +39,18 @@ class Retriever(Protocol):
 
 @dataclass(frozen=True)
 class Model:
+    """A relevance model, as Slatepace serves it and `save_model` writes it.
+
+    Args:
+        scorer: A trained SASRec, or your own object with the members of `Scorer`. It is checked when a
+            ranker or worker loads it, which raises `ModelError` for a faulty one.
+        card: What training learned about the log, such as whether users take an item twice.
+
+    >>> from slatepace.engine.models.sasrec import SasrecScorer, TrainSettings
+    >>> model = Model(SasrecScorer.untrained(["bread", "jam"], TrainSettings()), ModelCard(consumed="always"))
+    >>> model.scorer.items, model.card.consumed
+    (['bread', 'jam'], 'always')
+    """
+
     scorer: Scorer
     card: ModelCard = field(default_factory=ModelCard)

@@ -16,8 +16,9 @@ MOST_TOKENS_PER_ITEM = 32
 
 
 class SemanticIdScorer:
-    """An item's score is the sum of its tokens' log-probabilities after the opening token and the history.
+    """A `Scorer` on a language model.
 
+    An item's score is the sum of its tokens' log-probabilities after the opening token and the history.
     `network` is a `transformers` causal model, already on its device.
     """
 

@@ -6,7 +6,29 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_vali
 
 
 class TrainSettings(BaseModel):
-    """`epochs` is the most to run, and `negatives` how many items a sampled softmax draws at each step."""
+    """The settings of `train_sasrec`.
+
+    Args:
+        width: The size of an embedding. It must be a multiple of `heads`.
+        blocks: The number of attention blocks.
+        heads: The number of attention heads in a block.
+        max_history: How many of a user's newest items the model reads.
+        dropout: The share of activations dropped in training.
+        learning_rate: Adam's step size.
+        batch_size: Windows of history in one step.
+        epochs: The most epochs to run.
+        patience: How many epochs without a gain end training.
+        warm_epochs: The epochs to run when continuing from an earlier model.
+        negatives: How many items the sampled softmax draws at each step.
+        seed: Fixes the first weights and the order of training.
+        device: `cpu`, `cuda` or `cuda:N`.
+
+    Raises:
+        pydantic.ValidationError: A setting is unknown or out of range.
+
+    >>> TrainSettings(width=32).heads
+    2
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 

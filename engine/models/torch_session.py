@@ -8,7 +8,7 @@ from slatepace.engine.models.network import SasrecNetwork
 
 
 class TorchSession:
-    """Every row takes one column of the cache at each step; a row that stays put never sees that column."""
+    """A `Session` in torch. Each step takes a column of the cache, which rows that stay put never see."""
 
     @torch.inference_mode()
     def __init__(self, network: SasrecNetwork, windows: Ints, slots: int) -> None:

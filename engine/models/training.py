@@ -27,10 +27,26 @@ def train_sasrec(
     on_epoch: Callable[[int, float], None] | None = None,
     warm_start: SasrecScorer | None = None,
 ) -> SasrecScorer:
-    """Trains until held-out NDCG stalls, then takes the best epoch's weights once through every event.
+    """Trains SASRec until held-out NDCG stalls, then takes the best weights once through every event.
 
-    `on_epoch` gets each epoch's number, from 1, and its NDCG. A `warm_start` has already seen what would
-    be held out, so it trains on everything for `warm_epochs`, and the NDCG it reports is of trained events.
+    Args:
+        histories: For each user, the indices into `items` of what they took, oldest first.
+        items: The distinct item ids.
+        settings: The model's size, and how to train it.
+        on_epoch: Called with each epoch's number, from 1, and its NDCG.
+        warm_start: An earlier model to continue from. It has already seen what would be held out, so it
+            trains on everything for `warm_epochs`, and the NDCG reported is of trained events.
+
+    Returns:
+        The trained scorer. Wrap it in a `Model` to save or serve it.
+
+    Raises:
+        ModelError: No history has two items, an id repeats, an index is out of range, `warm_start` has
+            another size, the device is missing, or training diverges.
+
+    >>> histories = [np.array([0, 1, 2]), np.array([2, 0])]
+    >>> train_sasrec(histories, ["bread", "butter", "jam"], TrainSettings(width=8, epochs=1)).items
+    ['bread', 'butter', 'jam']
     """
     histories = [np.asarray(history) for history in histories if len(history)]
     if all(len(history) < 2 for history in histories):

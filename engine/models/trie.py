@@ -12,7 +12,7 @@ BRANCHES_PER_PASS = 192
 
 
 class Subtree(NamedTuple):
-    """Node 0 is the empty prefix. `paths[i, d]` is the node that predicts token `d` of `items[i]`."""
+    """Part of a trie, rooted at node 0. `paths[i, d]` is the node that predicts token `d` of `items[i]`."""
 
     items: Ints
     paths: Ints
@@ -22,7 +22,7 @@ class Subtree(NamedTuple):
 
 
 class Trie:
-    """`codes` holds each item's tokens, padded where `in_code` is false."""
+    """The tree of prefixes. `codes` holds each item's tokens, padded where `in_code` is false."""
 
     def __init__(self, codes: Sequence[Sequence[int]]) -> None:
         self.longest = max(map(len, codes))

@@ -11,12 +11,12 @@ from slatepace.engine.models.windows import latest_windows
 
 MOST_USERS = 1000
 MOST_EVENTS_PER_USER = 5
-MOST_RIVALS = 20_000
+MOST_NEGATIVES = 20_000
 USERS_AT_ONCE = 50
 
 
 class Validation:
-    """Takes up to a fifth of each chosen history; `remaining` is what is left to train on."""
+    """The held-out events: up to a fifth of each chosen history. `remaining` is left to train on."""
 
     def __init__(
         self, histories: Sequence[Ints], item_count: int, max_history: int, rng: np.random.Generator
@@ -31,14 +31,14 @@ class Validation:
             self.remaining[user] = histories[user][:-count]
         self._windows = torch.tensor(latest_windows(chosen, max_history + 1, opening=item_count))
         self._is_held = torch.tensor(np.arange(max_history, 0, -1) <= held[:, None])
-        self._rivals = torch.tensor(rng.permutation(item_count)[:MOST_RIVALS])
+        self._negatives = torch.tensor(rng.permutation(item_count)[:MOST_NEGATIVES])
 
     @torch.no_grad()
     def ndcg(self, network: SasrecNetwork) -> float:
         """Mean 1 / log2(1 + rank) of the held events. A cut-off at ten would be too noisy to stop on."""
         device = network.gain.device
-        rivals = self._rivals.to(device)
-        embeddings, biases = network.embeddings[rivals], network.item_biases[rivals]
+        negatives = self._negatives.to(device)
+        embeddings, biases = network.embeddings[negatives], network.item_biases[negatives]
         gains = []
         for windows, is_held in zip(
             self._windows.to(device).split(USERS_AT_ONCE),
@@ -47,7 +47,9 @@ class Validation:
         ):
             states, targets = network(windows[:, :-1])[is_held], windows[:, 1:][is_held][:, None]
             last = windows[:, :-1][is_held]
-            logits = torch.addmm(biases, states, embeddings.T) + network.repeat_shift(rivals, last[:, None])
+            logits = torch.addmm(biases, states, embeddings.T) + network.repeat_shift(
+                negatives, last[:, None]
+            )
             ahead = logits >= network.logits(states, targets, last)
-            gains.append(1 / torch.log2(2 + (ahead & (rivals != targets)).sum(1, dtype=torch.int32)))
+            gains.append(1 / torch.log2(2 + (ahead & (negatives != targets)).sum(1, dtype=torch.int32)))
         return torch.cat(gains).mean().item()

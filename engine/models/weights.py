@@ -14,8 +14,9 @@ REPEAT_SCALE = 8
 
 
 class Weights(NamedTuple):
-    """The last embedding is the token that opens a history. Each block has one matrix for each of LAYERS.
+    """SASRec's parameters.
 
+    The last embedding is the token that opens a history. Each block has one matrix for each of LAYERS.
     `repeat` shifts the logit of the item just taken, which tied embeddings would otherwise always favour.
     """
 

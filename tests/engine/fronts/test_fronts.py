@@ -10,7 +10,7 @@ from slatepace.engine.decoding.objectives import measure
 from slatepace.engine.decoding.paced import slates_at
 from slatepace.engine.fronts.build import price_front, slate_front
 from slatepace.engine.fronts.moead import weight_vectors
-from slatepace.engine.fronts.pareto import crowding_distances, ranks
+from slatepace.engine.fronts.pareto import crowding_distances, is_nondominated
 from slatepace.engine.fronts.selection import PointSelector
 
 OBJECTIVES = np.arange(3)
@@ -30,11 +30,10 @@ def share_of_hypervolume(found, everything):
     )
 
 
-def test_sorting_matches_moocore():
+def test_dominance_matches_moocore():
     for seed in range(30):
         values = np.random.default_rng(seed).integers(0, 6, (60, 2 + seed % 3)).astype(float)
-        expected = moocore.pareto_rank(values, maximise=True)
-        assert ranks(values).tolist() == (expected - expected.min()).tolist()
+        assert is_nondominated(values, 0).tolist() == moocore.is_nondominated(values, maximise=True).tolist()
 
 
 def test_crowding_distance_by_hand():
@@ -74,12 +73,12 @@ def test_moving_a_preference_toward_an_objective_raises_it_on_other_pools(rule):
     rng = np.random.default_rng(0)
     pools = [random_pool(rng, 120, 10, wanted=4) for _ in range(140)]
     front = price_front(pools[:40], OBJECTIVES, 0.05, rng)
-    menu = PointSelector(
+    selector = PointSelector(
         front.measures[:, :3], 1 + front.measures[:, -1] - front.measures[0, -1], 0.05, np.zeros(3)
     )
     for objective in OBJECTIVES:
         tastes = [np.where(objective == OBJECTIVES, share, (1 - share) / 2) for share in (0.05, 0.4, 0.9)]
-        prices = front.genomes[[getattr(menu, rule)(weights) for weights in tastes]]
+        prices = front.genomes[[getattr(selector, rule)(weights) for weights in tastes]]
         served = np.mean([measure(pool, slates_at(pool, prices)) for pool in pools[40:]], axis=0)
         assert (np.diff(served[:, objective]) > 0).all()
 

@@ -4,13 +4,13 @@ import numba
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
-from slatepace.engine.models import lanes, products
+from slatepace.engine.models import products, simd
 
 
 @numba.njit
 def exponentiate(values):
-    for at in range(0, len(values), lanes.LANES):
-        lanes.store(values, (at,), lanes.power_of_e(lanes.load(values, (at,))))
+    for at in range(0, len(values), simd.VECTOR_SIZE):
+        simd.store(values, (at,), simd.power_of_e(simd.load(values, (at,))))
 
 
 @numba.njit

@@ -7,7 +7,7 @@ import numpy as np
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.compiled import compiled, inlined, vectorised, vectorised_in_place
 
-LANES_PER_PLACE, BISECTIONS = 6, 8
+BUCKETS_PER_PLACE, BISECTIONS = 6, 8
 MOST_SORTED_BY_COUNTING = 256
 
 
@@ -19,7 +19,7 @@ def is_below(scores: Floats, precedence: Floats, one: int, other: int) -> bool:
 
 
 @inlined
-def _offer(heap: Ints, size: int, item: Any, scores: Floats, precedence: Floats) -> int:
+def _push(heap: Ints, size: int, item: Any, scores: Floats, precedence: Floats) -> int:
     """Keeps the best items in a heap with the weakest on top, and returns its new size."""
     if size < len(heap):
         place = size
@@ -48,10 +48,10 @@ def _sink(heap: Ints, size: int, item: int, scores: Floats, precedence: Floats) 
 
 @vectorised_in_place
 def _reached_by(highest: Floats, count: int) -> float:
-    """A score that `count` of the lanes reach and not many more, or −∞."""
+    """A score that `count` of the buckets reach and not many more, or −∞."""
     low, high, filled = np.inf, -np.inf, 0
-    for lane in range(len(highest)):
-        score = float(highest[lane])
+    for bucket in range(len(highest)):
+        score = float(highest[bucket])
         real = score if score > -np.inf else np.inf
         low, high = real if real < low else low, score if score > high else high
         filled += score > -np.inf
@@ -59,8 +59,8 @@ def _reached_by(highest: Floats, count: int) -> float:
         return -np.inf
     for _ in range(BISECTIONS):
         middle, reaching = (low + high) / 2, 0
-        for lane in range(len(highest)):
-            reaching += highest[lane] >= middle
+        for bucket in range(len(highest)):
+            reaching += highest[bucket] >= middle
         low, high = (middle, high) if reaching >= count else (low, middle)
     return low
 
@@ -73,29 +73,29 @@ def _member(members: Ints | None, place: int) -> Any:
 
 @vectorised
 def best_among(
-    members: Ints | None, state: int | np.int64, count: int, scores: Floats, states: Ints, precedence: Floats
+    members: Ints | None, state: int, count: int, scores: Floats, states: Ints, precedence: Floats
 ) -> Ints:
     """The best `count` in this state, weakest first and the rest in no order. None is every candidate.
 
-    Candidates are dealt into lanes, and only the few lanes whose best is high enough are looked at again.
+    Candidates are dealt into buckets, and only the few buckets whose best is high enough are looked at again.
     """
     total = len(scores) if members is None else len(members)
-    lanes, wanted = max(min(LANES_PER_PLACE * count, total), 1), np.int8(state)
-    highest = np.full(lanes, -np.inf, scores.dtype)
+    buckets, wanted = max(min(BUCKETS_PER_PLACE * count, total), 1), np.int8(state)
+    highest = np.full(buckets, -np.inf, scores.dtype)
     nothing = highest[0]
-    for start in range(0, total, lanes):
-        for lane in range(min(lanes, total - start)):
-            item = _member(members, start + lane)
-            score, best = scores[item], highest[lane]
+    for start in range(0, total, buckets):
+        for bucket in range(min(buckets, total - start)):
+            item = _member(members, start + bucket)
+            score, best = scores[item], highest[bucket]
             score = score if states[item] == wanted else nothing
-            highest[lane] = score if score > best else best
+            highest[bucket] = score if score > best else best
     floor, heap, size = _reached_by(highest, count), np.empty(count, np.int64), 0
-    for lane in range(lanes):
-        if highest[lane] >= floor:
-            for place in range(lane, total, lanes):
+    for bucket in range(buckets):
+        if highest[bucket] >= floor:
+            for place in range(bucket, total, buckets):
                 item = _member(members, place)
                 if scores[item] >= floor and states[item] == wanted:
-                    size = _offer(heap, size, np.int64(item), scores, precedence)
+                    size = _push(heap, size, np.int64(item), scores, precedence)
     return heap[:size]
 
 
@@ -104,7 +104,7 @@ def best_first(items: Ints, scores: Floats, precedence: Floats) -> Ints:
     ordered = np.full(len(items), -1)
     if len(items) > MOST_SORTED_BY_COUNTING:
         for size, item in enumerate(items):
-            _offer(ordered, size, item, scores, precedence)
+            _push(ordered, size, item, scores, precedence)
         for end in range(len(items) - 1, 0, -1):
             weakest = ordered[0]
             _sink(ordered, end, ordered[end], scores, precedence)

@@ -27,9 +27,11 @@ class RequestBatch:
     def add(self, query: Query, when_ranked: Callable[[Ranking], None]) -> None:
         self._waiting.append((query, when_ranked))
         self._candidates += len(query.request.candidates or self._snapshot.catalogue.ids)
-        self.users.add(query.request.user_id)
-        # These two make each slate depend on the one before, which batching must not change.
-        is_serial = query.variant.paces_traffic or query.policy.preferences.learn_from_outcomes
+        self.users.update(filter(None, [query.request.known_user]))
+        # These make each slate depend on the one before, which batching must not change.
+        is_serial = (
+            query.request.rows or query.variant.paces_traffic or query.policy.preferences.learn_from_outcomes
+        )
         if is_serial or len(self._waiting) >= LARGEST_BATCH or self._candidates > MOST_BATCHED_CANDIDATES:
             self.decode()
 

@@ -70,10 +70,16 @@ class Partition:
                 if is_new:
                     self._apply(message, offset, origin, False)
             elif isinstance(message, Request):
-                for event in message.events if is_new else ():
+                for event in message.events if is_new and message.personalize else ():
                     self._apply(event, offset, origin, True)
-                user, own = self.tables.user(message.user_id), self.tables.partition_state
-                query = Query.of(message, user, self.snapshot, own, is_stale=is_stale)
+                query = Query.of(
+                    message,
+                    self._user_of(message),
+                    self.snapshot,
+                    self.tables.partition_state,
+                    None,
+                    is_stale,
+                )
                 batch.add(query, partial(self._answer, answers, offset if is_new else None))
             elif is_new:
                 self._erase(message, offset, origin)
@@ -107,7 +113,7 @@ class Partition:
                 forgetting.note_time_ahead(user, event.timestamp, seen_at)
             if seen_at > user.active_at:
                 user.active_at = seen_at
-            self._change_groups(preference.learn(user, observation, self.snapshot.signals), offset)
+            self._change_groups(preference.learn(user, observation, self.snapshot), offset)
             tables.put_user(user_id, user)
             if observation.is_positive:
                 self._fronts.note_user(group_of(user), user_id)
@@ -137,22 +143,26 @@ class Partition:
 
     def preview(self, request: Request, variant: Variant | None = None) -> Ranking:
         """Ranks a request and changes nothing. Its own events go onto a copy of the user."""
-        user = self.tables.user(request.user_id)
-        if request.events:
+        user, events = self._user_of(request), request.events if request.known_user else []
+        if events:
             user = deepcopy(user)
-        for event in request.events:
+        for event in events:
             is_barred = forgetting.is_barred(user, event.timestamp, event.timestamp)
             if not is_barred and not preference.is_repeat(user, event, True):
-                preference.learn(user, preference.observe(event, self.snapshot), self.snapshot.signals)
+                preference.learn(user, preference.observe(event, self.snapshot), self.snapshot)
         query = Query.of(request, user, self.snapshot, self.tables.partition_state, variant)
         return rank([query], self.snapshot)[0]
 
+    def _user_of(self, request: Request) -> User:
+        return self.tables.user(request.known_user) if request.known_user else User()
+
     def _answer(self, answers: list[Answer], offset: int | None, ranking: Ranking) -> None:
         """`offset` is None for a request that has been counted before."""
-        if offset is not None:
-            apply_effects(ranking, self.tables, self._fronts, offset)
-        if self._watcher:
-            self._watcher(ranking.slate)
+        for row in ranking.rows or [ranking]:
+            if offset is not None:
+                apply_effects(row, self.tables, self._fronts, offset)
+            if self._watcher:
+                self._watcher(row.slate)
         answers.append(ranking.answer)
 
     def prepare_checkpoint(self) -> Iterator[None]:

@@ -2,7 +2,6 @@
 
 import zlib
 from bisect import insort
-from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
@@ -12,10 +11,9 @@ from slatepace.engine.hashing import stable_hash
 from slatepace.engine.preference.signals import depth_of, readings_of
 from slatepace.schemas.fields import DAY
 from slatepace.schemas.inputs import Event
-from slatepace.schemas.learning import Signal
 from slatepace.state.records import NEVER, Guests, Interaction, NegativeFeedback, User
 from slatepace.state.snapshot import Snapshot
-from slatepace.state.user import MOST_HISTORY, group_of
+from slatepace.state.user import MOST_HISTORY, group_of, keep_older_impression
 
 # A dict is slow to lose its oldest key, so they go many at a time.
 EVENT_IDS, EVENT_IDS_DROPPED = 1000, 100
@@ -83,7 +81,7 @@ def withdrawal(user: User) -> list[Change]:
     return [(group, interaction, -1) for interaction in (*user.reactions, *user.impressions)]
 
 
-def learn(user: User, observation: Observation, signals: Mapping[str, Signal]) -> list[Change]:
+def learn(user: User, observation: Observation, snapshot: Snapshot) -> list[Change]:
     """Writes an event into the user's record, and returns what that changes in the groups' sums."""
     event = observation.event
     changes: list[Change] = []
@@ -104,7 +102,7 @@ def learn(user: User, observation: Observation, signals: Mapping[str, Signal]) -
         interactions = [(time, item_id, 0.0, 0.0, 1.0, IMPRESSION_HALF_LIFE)]
     else:
         window, size = user.reactions, MOST_REACTIONS
-        readings = readings_of(event, observation.depth, signals)
+        readings = readings_of(event, observation.depth, snapshot.signals)
         interactions = [
             (time, item_id, weight, amount, 0.0, half_life) for weight, amount, half_life in readings
         ]
@@ -113,25 +111,36 @@ def learn(user: User, observation: Observation, signals: Mapping[str, Signal]) -
         changes.append((group, interaction, 1))
         if oldest := keep_latest(window, interaction, size):
             changes.append((group, oldest, -1))
+            if event.type == "impression" and snapshot.longest_cap_period:
+                keep_older_impression(user, oldest[0], oldest[1], snapshot.longest_cap_period)
     return changes
+
+
+def _count_taking(user: User, item_id: str, kind: str, time: float, change: int) -> None:
+    for consumed in (user.consumed, user.consumed_by_type.setdefault(kind, {})):
+        last_time, count = consumed.get(item_id, (NEVER, 0))
+        consumed[item_id] = max(last_time, time), count + change
 
 
 def _remember(user: User, observation: Observation, item_id: str) -> None:
     event, time = observation.event, observation.event.timestamp
-    last_time, times = user.consumed.get(item_id, (NEVER, 0))
     if observation.is_positive:
         keep_latest(user.history, history_entry(time, item_id), MOST_HISTORY)
-        user.consumed[item_id] = max(last_time, time), times + 1
+        _count_taking(user, item_id, event.type, time, 1)
         if event.request_id is not None:
             keep_latest(user.rewards, (time, event.request_id), MOST_TRIALS)
     elif event.type == "return":
-        user.consumed[item_id] = last_time, times - 1
+        _count_taking(user, item_id, "purchase", NEVER, -1)
+    elif event.type == "skip":
+        keep_latest(user.skips, (time, item_id), MOST_IMPRESSIONS)
     elif event.type in ("dislike", "block_author", "undo"):
         feedback = user.negative_feedback.setdefault(item_id, NegativeFeedback())
         setattr(feedback, event.type, max(getattr(feedback, event.type), time))
         feedback.author = observation.author or feedback.author
     if len(user.consumed) > MOST_ITEMS:
-        del user.consumed[min(user.consumed, key=lambda item: (user.consumed[item][0], item))]
+        oldest = min(user.consumed, key=lambda item: (user.consumed[item][0], item))
+        for consumed in (user.consumed, *user.consumed_by_type.values()):
+            consumed.pop(oldest, None)
     if len(user.negative_feedback) > MOST_ITEMS:
         times_of = {
             item: max(each.dislike, each.block_author, each.undo)

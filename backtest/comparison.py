@@ -26,7 +26,7 @@ def compare(
         return None
     start = int(len(bench.cases) * VALIDATION_SHARE)
     validation = Bench(bench.cases[:start], bench.visits[:start])
-    bootstrap = UserBootstrap([visit.request.user_id for visit in bench.visits[start:]], seed)
+    bootstrap = UserBootstrap([visit.user for visit in bench.visits[start:]], seed)
     runs, settings = dict[str, dict[float, Slates]](), {}
     for name, entrant in entrants.items():
         for level in levels if entrant.has_levels else [0.0]:

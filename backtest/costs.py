@@ -19,7 +19,7 @@ EXAMPLES = 3
 class Judge:
     def __init__(self, visits: Sequence[Visit], seed: int) -> None:
         self.visits = visits
-        self._users = np.array([visit.request.user_id for visit in visits])
+        self._users = np.array([visit.user for visit in visits])
         self.bootstrap = UserBootstrap(self._users.tolist(), seed)
 
     def slates(self, served: Sequence[Served], rule: str) -> Slates:

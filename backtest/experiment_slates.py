@@ -59,7 +59,9 @@ def _served(
                 notes["slates from a model, counted by the default positive types and not its own"] += 1
             achieved = {quota.name: quota.achieved for quota in answer.quotas}
             shown = [item.item_id for item in answer.items]
-            slates[key] = Slate(answer.user_id, answer.arm, answer.timestamp, shown, achieved)
+            slates[key] = Slate(
+                answer.user_id or answer.request_id, answer.arm, answer.timestamp, shown, achieved
+            )
     if not slates:
         raise SlatepaceError(f"no recommendation names one of the policy's arms ({', '.join(names)})")
     placed = {(slate.user, slate.arm) for slate in slates.values()}

@@ -7,8 +7,9 @@ from slatepace.ranking.rules import Rule
 from slatepace.schemas.errors import PolicyError
 from slatepace.schemas.policy import Policy
 from slatepace.schemas.rules import Quota
-from slatepace.state.catalogue import AGE_FIELD, Catalogue
+from slatepace.state.catalogue import Catalogue
 from slatepace.state.fields import label_of
+from slatepace.state.item_table import AGE_FIELD
 
 
 def checked_match_counts(policy: Policy, log: Log) -> dict[str, int]:

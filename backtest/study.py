@@ -106,7 +106,7 @@ def run_backtest(
         split=split,
         k=max(visit.request.k for visit in everything),
         requests=len(visits),
-        users=len({visit.request.user_id for visit in visits}),
+        users=len({visit.user for visit in visits}),
         requests_from=source,
         model_version=snapshot.model_version,
         policy_version=policy.resolved_version(),

@@ -52,6 +52,11 @@ class Visit:
     outcomes: dict[str, Outcome] = field(default_factory=dict)
 
     @property
+    def user(self) -> str:
+        """Who is drawn in a bootstrap. Each guest's request stands alone."""
+        return self.request.user_id or self.request.request_id
+
+    @property
     def taken(self) -> list[str]:
         return [item_id for item_id, outcome in self.outcomes.items() if outcome.taken]
 
@@ -89,7 +94,7 @@ def answered(
     in_order = sorted(sample.values(), key=lambda visit: visit.time)
     of_user, items = defaultdict(list), {item.item_id: item for item in log.items}
     for visit in in_order:
-        of_user[visit.request.user_id].append(visit)
+        of_user[visit.user].append(visit)
     seen: set[tuple[str | None, str]] = set()
     logged = {request.request_id for request in log.requests()}
     for event in takewhile(lambda event: event.timestamp < until, log.events()):

@@ -25,11 +25,11 @@ def _find(request_id: str, read: Reader, place: str) -> tuple[Recommendation, li
         raise SlatepaceError(f"{place} holds no answer to the request {request_id!r}")
     # A request that was answered twice has two sets of pacing events; the first belongs to the first answer.
     placed = {(item.position, item.item_id) for item in answer.items}
-    steps: dict[int, Pacing] = {}
+    steps: dict[tuple[int, str], Pacing] = {}
     for step in map(Pacing.model_validate_json, _holding(request_id, read("pacing"))):
         if step.request_id == request_id and (step.position, step.item_id) in placed:
-            steps.setdefault(step.position, step)
-    return answer, [steps[position] for position in sorted(steps)]
+            steps.setdefault((step.position, step.item_id), step)
+    return answer, list(steps.values())
 
 
 def explain_from_folder(request_id: str, folder: Path) -> str:

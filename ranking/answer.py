@@ -1,16 +1,19 @@
 """Stage 6, answer: writes a decoded slate up as a recommendation and its pacing events."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from slatepace.engine.arrays import Ints
 from slatepace.engine.decoding.loop import Decoded
 from slatepace.engine.decoding.outcome import outcomes
 from slatepace.engine.decoding.pool import Pool
 from slatepace.engine.hashing import stable_fraction
 from slatepace.ranking.decode import DecodedSlate
-from slatepace.ranking.pacing import PacingRecord, pacing_of
+from slatepace.ranking.pacing import PacingRecord, SlatePacing, pacing_of
 from slatepace.ranking.rules import SlateRule
 from slatepace.ranking.rules.traffic import TrafficQuota
+from slatepace.ranking.why import why_of
 from slatepace.schemas.outputs import FrontChoice, Pacing, QuotaOutcome, RankedItem, Recommendation
+from slatepace.schemas.policy import MAX_QUOTAS
 
 
 class Answer(NamedTuple):
@@ -31,14 +34,16 @@ class Answer(NamedTuple):
 def answer(slate: DecodedSlate) -> Answer:
     query, pool, decoded = slate.query, slate.pool, slate.decoded
     request, policy = query.request, query.policy
-    items, record, chosen = [], None, None
+    items, record, chosen, boosts, name = [], None, None, {}, query.row.name if query.row else None
     if pool and decoded:
         items, quotas = _ranked_items(slate, pool, decoded), _quota_outcomes(slate, pool, decoded)
-        if stable_fraction("pacing", request.request_id) < policy.pacing_sample:
+        boosts = _boosts(slate, pool.items[decoded.rows])
+        if not query.is_stale and stable_fraction("pacing", request.request_id) < policy.pacing_sample:
             placed = [item.item_id for item in items], [item.score for item in items]
             targets = {quota.name: quota.target for quota in quotas}
             steering = slate.prices, slate.traffic_multipliers
-            record = PacingRecord(request.request_id, *placed, targets, pool, decoded, *steering)
+            paced = SlatePacing(*placed, targets, pool, decoded, *steering, boosts, slate.removed, name)
+            record = PacingRecord(request.request_id, [paced])
     else:
         quotas = [_unserved(quota, request.k) for quota in slate.rules.quotas]
     if slate.front and slate.point is not None:
@@ -48,7 +53,7 @@ def answer(slate: DecodedSlate) -> Answer:
         user_id=request.user_id,
         timestamp=query.now,
         items=items,
-        quotas=quotas,
+        quotas=quotas + list(map(_left_out, slate.rules.left_out)),
         preference=dict(zip(policy.objectives, slate.preference.weights.round(6).tolist(), strict=True)),
         front=chosen,
         policy_version=query.variant.version,
@@ -60,8 +65,25 @@ def answer(slate: DecodedSlate) -> Answer:
         removed=slate.removed,
         guardrails=slate.preference.guardrails,
         degraded="stale" if query.is_stale else None,
+        scored_by=_scored_by(slate),
+        boosted={boost: sum(map(bool, lifts)) for boost, lifts in boosts.items()},
+        why=why_of(slate) if request.why else {},
+        name=name,
     )
     return Answer(recommendation, record)
+
+
+def _scored_by(slate: DecodedSlate) -> Literal["caller", "model", "popularity"]:
+    if slate.candidates.given_scores is not None:
+        return "caller"
+    return "model" if slate.items.model and not slate.query.is_stale else "popularity"
+
+
+def _boosts(slate: DecodedSlate, places: Ints) -> dict[str, list[float]]:
+    rows = slate.candidates.table_rows(places)
+    return {
+        rule.name: lifts[rows].tolist() for rule in slate.rules.boosts if (lifts := rule.lifts()) is not None
+    }
 
 
 def _ranked_items(slate: DecodedSlate, pool: Pool, decoded: Decoded) -> list[RankedItem]:
@@ -88,6 +110,14 @@ def _quota_outcomes(slate: DecodedSlate, pool: Pool, decoded: Decoded) -> list[Q
 
 
 def _unserved(quota: SlateRule, k: int) -> QuotaOutcome:
-    least = max(quota.spec.bounds(k)[0], 0)
+    least = 1 if quota.spec.position else max(quota.spec.bounds(k)[0], 0)
     reason = "no candidate is eligible" if least else None
     return QuotaOutcome(name=quota.name, target=least, achieved=0, met=not least, reason=reason)
+
+
+def _left_out(quota: SlateRule) -> QuotaOutcome:
+    """A ban holds without the decoder, since its items were removed."""
+    reason = (
+        None if quota.spec.is_ban else f"more than {MAX_QUOTAS} quotas apply, so it was not kept or counted"
+    )
+    return QuotaOutcome(name=quota.name, target=0, achieved=0, met=quota.spec.is_ban, reason=reason)

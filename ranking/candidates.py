@@ -2,18 +2,26 @@
 
 import math
 from collections.abc import Collection
-from typing import NamedTuple, TypeVar
+from dataclasses import replace
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints, Mask
+from slatepace.engine.hashing import stable_fraction
 from slatepace.engine.id_index import NEWLINE
 from slatepace.ranking.query import Query
-from slatepace.schemas.candidates import CandidateList, unpack_ids
+from slatepace.schemas.candidates import CandidateList, OwnFields, unpack_ids
+from slatepace.schemas.fields import as_labels
+from slatepace.state.candidate_table import CandidateTable
 from slatepace.state.catalogue import Catalogue, looked_up
+from slatepace.state.fields import MOST_LABELS
+from slatepace.state.item_table import ItemTable
 from slatepace.state.snapshot import Snapshot
 
 A = TypeVar("A", bound=np.ndarray)
+# When the caller's scores are used: whatever is given, if any candidate has one, or only if all have.
+ScoreUse = Literal["always", "if any", "if all"]
 PLACE_BITS = 32
 NOWHERE = np.zeros(0, np.int64)
 
@@ -51,28 +59,40 @@ class CandidateSet(NamedTuple):
     """The candidates of one request. A candidate's index in the set is its place.
 
     `rows` are their catalogue rows, with −1 for an item that the catalogue lacks. With None, the set is the
-    whole catalogue. `given_scores` are the caller's, where those are to be used.
+    whole catalogue. `given_scores` are the caller's, where those are to be used. If any candidate has fields
+    of its own, rules read them all from `own_table`.
     """
 
     catalogue: Catalogue
     rows: Ints | None = None
     lookup: PlaceIndex | None = None
     given_scores: Floats | None = None
+    own_table: CandidateTable | None = None
 
     @classmethod
     def part(cls, catalogue: Catalogue, rows: Ints) -> "CandidateSet":
         return cls(catalogue, rows, PlaceIndex.of(rows, {}))
 
     @classmethod
-    def listed(cls, catalogue: Catalogue, candidates: CandidateList, has_model: bool) -> "CandidateSet":
-        """A repeated candidate keeps its best score. With no model, one without a score goes last."""
+    def listed(cls, catalogue: Catalogue, candidates: CandidateList, scores: ScoreUse) -> "CandidateSet":
+        """A repeated candidate keeps its best score. One without a score goes last, if scores are used."""
         rows = catalogue.indices_of_packed(candidates.packed_ids)
         places = np.flatnonzero(is_unknown := rows < 0).tolist()
         ids = _ids_where(is_unknown, candidates.packed_ids) if places else []
         index = PlaceIndex.of(rows, dict(zip(ids, places, strict=True)))
         if index.count_distinct() < len(rows):
-            return cls.listed(catalogue, _distinct(candidates), has_model)
-        return cls(catalogue, rows, index, _scores_to_use(candidates, has_model))
+            return cls.listed(catalogue, _distinct(candidates), scores)
+        table = (
+            CandidateTable(catalogue, rows, index.unknown, candidates.fields) if candidates.fields else None
+        )
+        is_used = (
+            scores == "always"
+            or (0 not in candidates.is_scored)
+            or (scores == "if any" and 1 in candidates.is_scored)
+        )
+        return cls(
+            catalogue, rows, index, np.frombuffer(candidates.packed_scores).copy() if is_used else None, table
+        )
 
     @property
     def size(self) -> int:
@@ -81,6 +101,31 @@ class CandidateSet(NamedTuple):
     def take(self, by_row: A) -> A:
         """The candidates' entries of an array over the catalogue."""
         return by_row if self.rows is None else by_row.take(self.rows, axis=0)  # type: ignore[return-value]
+
+    @property
+    def table(self) -> ItemTable:
+        """Where rules read the candidates' fields."""
+        return self.own_table or self.catalogue
+
+    def select(self, by_table_row: A) -> A:
+        """The candidates' entries of an array over `table`."""
+        return by_table_row if self.own_table else self.take(by_table_row)
+
+    def table_rows(self, places: Ints) -> Ints:
+        return places if self.own_table else self.rows_at(places)
+
+    def versions(self) -> list["CandidateSet"]:
+        """The set, and the same with the catalogue's fields over their own. A removal tests both."""
+        if self.own_table is None or self.rows is None or (self.rows < 0).all():
+            return [self]
+        return [self, self._replace(own_table=self.own_table.with_catalogue_first())]
+
+    def id_hashes(self, places: Ints) -> Floats:
+        """The `stable_fraction` of each id, which the catalogue keeps for its own."""
+        rows = self.rows_at(places)
+        hashes = self.catalogue.precedence[rows]
+        hashes[rows < 0] = list(map(stable_fraction, self.ids_at(places[rows < 0])))
+        return hashes
 
     def rows_at(self, places: Ints) -> Ints:
         return places if self.rows is None else self.rows[places]
@@ -108,7 +153,10 @@ class CandidateSet(NamedTuple):
 def find_candidates(query: Query, snapshot: Snapshot) -> CandidateSet:
     if query.request.candidates is None:
         return CandidateSet(snapshot.catalogue)
-    return CandidateSet.listed(snapshot.catalogue, query.request.candidates, snapshot.model is not None)
+    scores: ScoreUse = (
+        "always" if query.policy.scores == "caller" else "if all" if snapshot.model else "if any"
+    )
+    return CandidateSet.listed(snapshot.catalogue, query.request.candidates, scores)
 
 
 def _distinct(candidates: CandidateList) -> CandidateList:
@@ -117,13 +165,15 @@ def _distinct(candidates: CandidateList) -> CandidateList:
         known = best.setdefault(item_id, score)
         if score is not None and (known is None or math.isnan(known) or score > known):
             best[item_id] = score
-    return CandidateList.of(list(best), list(best.values()))
-
-
-def _scores_to_use(candidates: CandidateList, has_model: bool) -> Floats | None:
-    if 0 in candidates.is_scored and (has_model or 1 not in candidates.is_scored):
-        return None
-    return np.frombuffer(candidates.packed_scores).copy()
+    # A field of any copy counts, and lists of them add up, so that a repeat cannot hide a banned tag.
+    places, fields = {item_id: place for place, item_id in enumerate(best)}, OwnFields()
+    for name, values in candidates.fields.items():
+        merged = fields[name] = {}
+        for old_place, value in values.items():
+            first = merged.setdefault(place := places[candidates.ids[old_place]], value)
+            if first != value and (isinstance(first, list | str) or isinstance(value, list | str)):
+                merged[place] = [*as_labels(first), *as_labels(value)][:MOST_LABELS]
+    return replace(CandidateList.of(list(best), list(best.values())), fields=fields)
 
 
 def _ids_where(is_chosen: Mask, packed_ids: bytes) -> list[str]:

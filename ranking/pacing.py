@@ -12,13 +12,12 @@ from slatepace.engine.decoding.pool import Pool
 from slatepace.ranking.exploration import EXPLORATION
 
 
-class PacingRecord(NamedTuple):
-    """What a slate's pacing events are made from.
+class SlatePacing(NamedTuple):
+    """What one slate's pacing events are made from. `boosts` has each one's lift at each position.
 
     A worker may hold a thousand, so it has nothing as long as the candidates, and few objects to collect.
     """
 
-    request_id: str
     item_ids: list[str]
     scores: list[float]
     targets: dict[str, float]
@@ -26,15 +25,31 @@ class PacingRecord(NamedTuple):
     decoded: Decoded
     prices: Floats
     traffic_multipliers: dict[int, float]
+    boosts: dict[str, list[float]]
+    removed: dict[str, int]
+    row: str | None
+
+
+class PacingRecord(NamedTuple):
+    """The same for an answer, which has several slates if it is a page."""
+
+    request_id: str
+    slates: list[SlatePacing]
+
+    @property
+    def item_ids(self) -> list[str]:
+        return [item_id for slate in self.slates for item_id in slate.item_ids]
 
 
 def pacing_of(record: PacingRecord) -> list[bytes]:
     """A `Pacing` message for each position, already as JSON: building the models would take twice as long."""
-    return list(map(msgspec.json.encode, _events(record)))
+    return [
+        msgspec.json.encode(event) for slate in record.slates for event in _events(record.request_id, slate)
+    ]
 
 
-def _events(record: PacingRecord) -> Iterator[dict[str, Any]]:
-    request_id, item_ids, scores, targets, pool, decoded, prices, traffic_multipliers = record
+def _events(request_id: str, slate: SlatePacing) -> Iterator[dict[str, Any]]:
+    item_ids, scores, targets, pool, decoded, prices, traffic_multipliers, *_ = slate
     amounts, totals = running_totals(pool.amounts, pool.keys, pool.key_rule, pool.asked, decoded.rows)
     multipliers = decoded.multipliers * pool.unit
     for rule, multiplier in traffic_multipliers.items():
@@ -69,4 +84,9 @@ def _events(record: PacingRecord) -> Iterator[dict[str, Any]]:
             "relevance_rank": row + 1,
             "objective_bonus": bonus,
             "placed_by": [name for rule, name in enumerate([*targets, EXPLORATION]) if forced >> rule & 1],
+            "boosts": {
+                name: lifts[position - 1] for name, lifts in slate.boosts.items() if lifts[position - 1]
+            },
+            "removed": slate.removed if position == 1 else {},
+            "row": slate.row,
         }

@@ -1,10 +1,10 @@
 """The input of `rank`: a request, with its user and its policy."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from slatepace.engine.decoding.traffic import TrafficPace
-from slatepace.schemas.inputs import Request
+from slatepace.schemas.inputs import Request, Row
 from slatepace.schemas.policy import Policy
 from slatepace.state.records import PartitionState, User
 from slatepace.state.snapshot import Snapshot, Variant
@@ -15,7 +15,7 @@ class Query(NamedTuple):
     """A request and the state that its slate depends on, besides the snapshot.
 
     `traffic` is the progress of the policy's traffic quotas. A stale query has waited too long, and gets a
-    cheap answer.
+    cheap answer. The query of a page's `row` has the items that earlier rows put `on_page`.
     """
 
     request: Request
@@ -25,6 +25,8 @@ class Query(NamedTuple):
     now: float
     traffic: Mapping[str, TrafficPace]
     is_stale: bool
+    row: Row | None = None
+    on_page: Sequence[str] = ()
 
     @classmethod
     def of(
@@ -37,6 +39,8 @@ class Query(NamedTuple):
         is_stale: bool = False,
     ) -> "Query":
         """`variant` replaces the policy that the request's surface and arm would get."""
+        if not request.personalize:
+            request = request.model_copy(update={"history": None})
         variant = variant or snapshot.variant_for(request)
         now = max(snapshot.sums.clock, 0) if request.timestamp is None else request.timestamp
         traffic = partition.traffic.get(variant.name, {}) if partition else {}

@@ -7,6 +7,7 @@ from slatepace.ranking.answer import Answer, answer
 from slatepace.ranking.candidates import find_candidates
 from slatepace.ranking.decode import DecodedSlate, decode
 from slatepace.ranking.effects import Effects, effects_of
+from slatepace.ranking.page import page_answer, row_query
 from slatepace.ranking.query import Query
 from slatepace.ranking.score import score
 from slatepace.ranking.screen import screen
@@ -15,21 +16,38 @@ from slatepace.state.snapshot import Snapshot
 
 
 class Ranking(NamedTuple):
-    """The answer to a query, what serving it should change, and how the slate came about."""
+    """The answer to a query, what serving it should change, and how the slate came about.
+
+    A page has a ranking for each of its `rows`, which hold its effects and slates.
+    """
 
     answer: Answer
     effects: Effects
     slate: DecodedSlate
+    rows: Sequence["Ranking"] = ()
 
 
 def rank(queries: Sequence[Query], snapshot: Snapshot) -> list[Ranking]:
     """Ranks a batch and changes no state, so the same query and snapshot give the same slate.
 
-    Each stage's result is that of the stage before it, with its own fields added.
+    Pages are ranked a row at a time, and all other queries together.
     """
+    slates = iter(_rank_slates([query for query in queries if not query.request.rows], snapshot))
+    return [_rank_page(query, snapshot) if query.request.rows else next(slates) for query in queries]
+
+
+def _rank_slates(queries: Sequence[Query], snapshot: Snapshot) -> list[Ranking]:
+    """The six stages. Each one's result is that of the stage before it, with its own fields added."""
     candidates = [find_candidates(query, snapshot) for query in queries]
     screened = [screen(query, each, snapshot) for query, each in zip(queries, candidates, strict=True)]
     scored = score(screened)
     steered = [steer(each, snapshot) for each in scored]
     slates = decode(steered)
     return [Ranking(answer(slate), effects_of(slate), slate) for slate in slates]
+
+
+def _rank_page(page: Query, snapshot: Snapshot) -> Ranking:
+    rows: list[Ranking] = []
+    for row in page.request.rows or ():
+        rows += _rank_slates([row_query(page, row, [earlier.answer for earlier in rows], snapshot)], snapshot)
+    return rows[0]._replace(answer=page_answer([row.answer for row in rows]), rows=rows)

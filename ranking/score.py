@@ -75,6 +75,8 @@ def _history(screened: ScreenedCandidates) -> Ints:
     if not screened.items.model or screened.candidates.given_scores is not None or query.is_stale:
         return NOWHERE
     ids = history_of(query.user) if given is None else without_echoes(given[-MOST_HISTORY:])
+    if query.request.anchor:
+        ids = without_echoes([*ids, query.request.anchor])
     return model_history(screened.items, ids, query.policy.new_items.borrow)
 
 

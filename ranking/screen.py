@@ -1,33 +1,38 @@
 """Stage 2, screen: removes the candidates that this user may not be given, and counts why."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from slatepace.engine.arrays import Ints, Mask
+from slatepace.engine.decoding.gather import gather
+from slatepace.engine.decoding.outcome import Outcome, outcomes
 from slatepace.engine.decoding.pool import BARRED, SHOWN, Features
 from slatepace.engine.decoding.rules import RuleArrays
 from slatepace.ranking.candidates import CandidateSet
-from slatepace.ranking.objectives import item_features
+from slatepace.ranking.objectives import item_features, own_features
 from slatepace.ranking.query import Query
 from slatepace.ranking.rulebook import RuleSet, rules_for
-from slatepace.schemas.inputs import Item
 from slatepace.schemas.match import Match
 from slatepace.schemas.rules import Wait, wait_seconds
+from slatepace.state.candidate_table import CandidateTable
 from slatepace.state.catalogue import Catalogue
 from slatepace.state.item_arrays import ItemArrays
 from slatepace.state.records import NEVER, User
 from slatepace.state.snapshot import Snapshot
-from slatepace.state.user import shown_since
+from slatepace.state.user import shown_since, skipped_since, taken_since
+
+UNAVAILABLE = "unavailable"
 
 
 @dataclass
 class ScreenedCandidates:
     """A query's candidates, each OPEN, just SHOWN or BARRED, and how many each cause `removed`.
 
-    `k` is the slate's length: the request's, or less if too few candidates are left.
+    `k` is the slate's length: the request's, or less if too few candidates are left. `removed_by` has the
+    cause for each removed item that the request asks `why` about.
     """
 
     query: Query
@@ -36,6 +41,7 @@ class ScreenedCandidates:
     rules: RuleSet
     states: Ints
     removed: dict[str, int]
+    removed_by: dict[str, str]
     k: int
 
     def features(self) -> Features:
@@ -45,65 +51,106 @@ class ScreenedCandidates:
             return features
         if self.query.request.candidates is None:
             return features.of(rows)
-        return features.of(rows)._replace(precedence=-np.arange(len(rows), dtype=float))
+        features = features.of(rows)._replace(precedence=-np.arange(len(rows), dtype=float))
+        own = self.candidates.own_table
+        return own_features(self.items, own, features) if own else features
 
     def rule_arrays(self) -> RuleArrays:
         """What each candidate contributes to each quota."""
         rows = self.candidates.rows
-        return self.rules.arrays if rows is None else self.rules.arrays.of(rows)
+        return self.rules.arrays if rows is None or self.candidates.own_table else self.rules.arrays.of(rows)
+
+    def quota_outcomes(self, places: Ints) -> list[Outcome]:
+        """How each quota would fare in a slate of these candidates, in this order."""
+        k, order = len(places), np.arange(len(places))
+        if not k:
+            return [Outcome(0, 0, True)] * len(self.rules.quotas)
+        parts = (
+            Features.plain(k),
+            self.rules.arrays.of(self.candidates.table_rows(places)),
+            self.rules.limits(k),
+        )
+        return outcomes(gather(order, np.zeros(k), np.zeros(k, np.int8), *parts, k, 0.0, 1.0), order)
 
 
 def screen(query: Query, candidates: CandidateSet, snapshot: Snapshot) -> ScreenedCandidates:
-    items, rules = snapshot.items, rules_for(query, snapshot.catalogue)
-    availability = snapshot.catalogue.availability(query.now)
-    if candidates.rows is None:
-        states, unavailable = availability.states.copy(), availability.members_out
-    else:
-        is_out = candidates.take(availability.is_out)
-        states, unavailable = is_out * np.int8(BARRED), int(np.count_nonzero(is_out))
-    removed = {"unavailable": unavailable} if unavailable else {}
-    for cause, places in _removals(query, candidates, rules, items):
-        if len(places) and (count := len(set(places[states[places] != BARRED].tolist()))):
-            states[places], removed[cause] = BARRED, removed.get(cause, 0) + count
+    user, items, rules = query.user, snapshot.items, rules_for(query, candidates.table)
+    availability, removed, removed_by = snapshot.catalogue.availability(query.now), Counter[str](), {}
+    states = availability.states.copy() if candidates.rows is None else np.zeros(candidates.size, np.int8)
+    asked = dict(zip(candidates.places(query.request.why).tolist(), query.request.why, strict=True))
+
+    def remove(cause: str, places: Ints) -> None:
+        if len(places) and len(places := places[states[places] != BARRED]):
+            states[places] = BARRED
+            removed[cause] += len(places)
+            if asked:
+                removed_by.update(
+                    {asked[place]: cause for place in np.intersect1d(places, list(asked)).tolist()}
+                )
+
+    if candidates.rows is not None:
+        remove(UNAVAILABLE, np.flatnonzero(candidates.take(availability.is_out)))
+    elif availability.members_out:
+        removed[UNAVAILABLE] = availability.members_out
+        removed_by = {item: UNAVAILABLE for place, item in asked.items() if availability.is_out[place]}
+    for cause, ids in _removed_ids(query, candidates, items):
+        if ids:
+            remove(cause, candidates.places_among(set(ids)))
+    for version in candidates.versions():
+        own_rules = rules if version is candidates else rules_for(query, version.table)
+        for cause, places in _removed_by_fields(query, version, own_rules):
+            remove(cause, places)
     if wait := wait_seconds(query.policy.repeats.shown):
-        shown = candidates.places_among(shown_since(query.user, query.now - wait))
+        shown = candidates.places_among(
+            shown_since(user, query.now - wait) + skipped_since(user, query.now - wait)
+        )
         states[shown] = np.maximum(states[shown], SHOWN)
     k = min(query.request.k, int(np.count_nonzero(states != BARRED)))
-    return ScreenedCandidates(query, items, candidates, rules, states, removed, k)
+    return ScreenedCandidates(query, items, candidates, rules, states, dict(removed), removed_by, k)
 
 
-def _removals(
-    query: Query, candidates: CandidateSet, rules: RuleSet, items: ItemArrays
-) -> Iterator[tuple[str, Ints]]:
-    """Each cause, with the places of the candidates that it removes."""
-    request, user, catalogue = query.request, query.user, candidates.catalogue
+def _removed_ids(
+    query: Query, candidates: CandidateSet, items: ItemArrays
+) -> Iterator[tuple[str, Sequence[str]]]:
+    """Each cause that names items, with their ids."""
+    request, feedback = query.request, query.user.negative_feedback
+    yield "exclude", request.exclude
+    yield "anchor", [request.anchor] if request.anchor else ()
+    yield "earlier_row", query.on_page
+    yield "dislike", [item for item, each in feedback.items() if each.dislike > each.undo]
+    if wait := wait_seconds(consumed_wait(query, candidates, items)):
+        yield "consumed", taken_since(query.user, query.now - wait, query.policy.repeats.consumed_types)
+        # A request's history has no times or types, so only a wait of "never" on any type applies to it.
+        if wait == np.inf and query.policy.repeats.consumed_types is None:
+            yield "consumed", request.history or ()
+
+
+def _removed_by_fields(query: Query, candidates: CandidateSet, rules: RuleSet) -> Iterator[tuple[str, Ints]]:
+    """Each cause that depends on items' fields, with the places of the candidates that it removes."""
+    table = candidates.table
 
     def having(field: str, values: list[str]) -> Ints:
-        return np.flatnonzero(candidates.take(catalogue.field(field).has_any(values, catalogue.rows)))
+        return np.flatnonzero(candidates.select(table.field(field).has_any(values, table.rows)))
 
-    yield "exclude", candidates.places_among(request.exclude)
-    if request.filter:
-        yield "filter", np.flatnonzero(~_passes(request.filter, candidates, query.now))
-    if user.negative_feedback:
-        disliked = [item for item, each in user.negative_feedback.items() if each.dislike > each.undo]
-        blocked, authors = _blocks(user, catalogue)
-        yield "dislike", candidates.places_among(disliked)
+    if candidates.own_table:
+        yield UNAVAILABLE, np.flatnonzero(candidates.own_table.is_unavailable(query.now))
+    if bans := rules.bans:
+        places = bans.rows if candidates.rows is None else np.flatnonzero(candidates.select(bans.by_row) >= 0)
+        causes = bans.by_row[candidates.table_rows(places)]
+        for cause in np.flatnonzero(np.bincount(causes)).tolist():
+            yield bans.causes[cause], places[causes == cause]
+    for match in filter(None, (query.request.filter, query.row.filter if query.row else None)):
+        yield "filter", np.flatnonzero(~_passes(match, candidates, query.now))
+    if query.user.negative_feedback:
+        blocked, authors = _blocks(query.user, candidates.catalogue)
         yield "block_author", candidates.places_among(blocked)
         if authors:
             yield "block_author", having("author", authors)
-    if query.policy.hide_own:
-        yield "hide_own", having(query.policy.hide_own, [request.user_id])
-    if wait := wait_seconds(consumed_wait(query, candidates, items)):
-        since = query.now - wait
-        taken = [item for item, (time, times) in user.consumed.items() if times > 0 and time > since]
-        # A request's history has no times, so only a wait of "never" can be applied to it.
-        yield (
-            "consumed",
-            candidates.places_among(taken + (request.history or []) if wait == np.inf else taken),
-        )
+    if query.policy.hide_own and query.request.user_id:
+        yield "hide_own", having(query.policy.hide_own, [query.request.user_id])
     for rule in rules.rules:
-        if (places := rule.removes(query, candidates)) is not None:
-            yield rule.name, places
+        if (capped := rule.removes(query, candidates)) is not None:
+            yield rule.name, capped
 
 
 def consumed_wait(query: Query, candidates: CandidateSet, items: ItemArrays) -> Wait:
@@ -116,13 +163,12 @@ def consumed_wait(query: Query, candidates: CandidateSet, items: ItemArrays) -> 
 
 
 def _passes(match: Match, candidates: CandidateSet, now: float) -> Mask:
-    passes = candidates.take(candidates.catalogue.matching(match, now))
-    if candidates.rows is not None and "item_id" in match:
-        unknown, bare = np.flatnonzero(candidates.rows < 0), Catalogue()
-        for item_id in candidates.ids_at(unknown):
-            bare.put(Item(item_id=item_id))
-        passes[unknown] = bare.matching(match, now)[:-1]
-    return passes
+    if candidates.own_table or candidates.rows is None or candidates.lookup is None or "item_id" not in match:
+        return candidates.select(candidates.table.matching(match, now))
+    # The catalogue has no row for an unknown id to match in.
+    return CandidateTable(candidates.catalogue, candidates.rows, candidates.lookup.unknown, {}).matching(
+        match, now
+    )
 
 
 def _blocks(user: User, catalogue: Catalogue) -> tuple[list[str], list[str]]:

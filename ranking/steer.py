@@ -41,7 +41,7 @@ class SteeredPool(ScoredCandidates):
 
 def steer(scored: ScoredCandidates, snapshot: Snapshot) -> SteeredPool:
     query, point, pool = scored.query, None, None
-    preference, explored = preference_for(query, snapshot), draw_new_item(scored)
+    preference, explored = preference_for(query, snapshot), None if query.is_stale else draw_new_item(scored)
     front = snapshot.current_front(query.group, query.variant) or snapshot.current_front(
         EVERYONE, query.variant
     )
@@ -76,7 +76,14 @@ def pool_of(scored: ScoredCandidates, explored: Exploration | None = None, also:
 
 def _ready_made_pool(scored: ScoredCandidates, explored: Exploration | None, slate: list[str]) -> Pool | None:
     """A user with no history gets one of the front's slates, while it is eligible and within the budget."""
-    if scored.model or scored.candidates.rows is not None or scored.query.variant.paces_traffic:
+    query, is_listed = scored.query, scored.candidates.rows is not None
+    if (
+        scored.model
+        or is_listed
+        or query.variant.paces_traffic
+        or query.request.anchor
+        or scored.rules.boosts
+    ):
         return None
     places = scored.candidates.places(slate)
     if len(places) != scored.k or not ((places >= 0) & (scored.states[places] == OPEN)).all():

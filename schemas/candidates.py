@@ -3,15 +3,23 @@
 import math
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import methodcaller
 from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
-from pydantic import PlainSerializer, PlainValidator, ValidationInfo, WithJsonSchema
+from pydantic import (
+    PlainSerializer,
+    PlainValidator,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    WithJsonSchema,
+)
 
-from slatepace.schemas.fields import MAX_CANDIDATES, MAX_ID_LENGTH, as_text
+from slatepace.schemas.fields import MAX_CANDIDATES, MAX_ID_LENGTH, Number, Time, as_text, plain_name
 
 # Read in pieces of this size, candidates stay in the processor's cache for as long as they are objects.
 PIECE_BYTES = 8000
@@ -22,7 +30,16 @@ unpack_ids: Callable[[bytes], list[str]] = msgspec.json.Decoder(str).decode_line
 GivenId = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_LENGTH)] | int | float
 
 
-class Candidate(msgspec.Struct, gc=False):
+# By a field's plain name, the value of each candidate that gives one, under its place in the list.
+OwnFields = dict[str, dict[int, Any]]
+MOST_OWN_FIELDS = 256
+_READERS: dict[str, TypeAdapter[Any]] = {
+    plain_name(name): TypeAdapter(dict[int, kind])  # type: ignore[valid-type]
+    for name, kind in {"available": bool, "published_at": Time, "expires_at": Time, "value": Number}.items()
+}
+
+
+class Candidate(msgspec.Struct, gc=False, forbid_unknown_fields=True):
     # It is read as any id, and made text on its way into a list.
     if TYPE_CHECKING:
         item_id: str
@@ -33,11 +50,15 @@ class Candidate(msgspec.Struct, gc=False):
 
 @dataclass
 class CandidateList(Sequence[Candidate]):
-    """Ids as JSON Lines, scores as doubles, and a byte for each. Where that is 0, NaN stands for no score."""
+    """A list of candidates as columns: ids as JSON Lines, scores as doubles, and their own item `fields`.
+
+    `is_scored` has a byte for each. Where that is 0, NaN stands for no score.
+    """
 
     packed_ids: bytes
     packed_scores: bytes
     is_scored: bytes
+    fields: OwnFields = field(default_factory=dict)
 
     @classmethod
     def of(cls, ids: list[str], scores: Sequence[Any] | None = None) -> "CandidateList":
@@ -52,7 +73,14 @@ class CandidateList(Sequence[Candidate]):
     @classmethod
     def joined(cls, parts: Sequence["CandidateList"]) -> "CandidateList":
         columns = zip(*((part.packed_ids, part.packed_scores, part.is_scored) for part in parts), strict=True)
-        return cls(*map(b"".join, columns))
+        ids, scores, is_scored = map(b"".join, columns)
+        fields, start = OwnFields(), 0
+        for part in parts:
+            for name, values in part.fields.items():
+                fields.setdefault(name, {}).update({start + place: value for place, value in values.items()})
+            _refuse_too_many_fields(fields)
+            start += len(part)
+        return cls(ids, scores, is_scored, fields)
 
     @cached_property
     def ids(self) -> list[str]:
@@ -77,6 +105,7 @@ class CandidateList(Sequence[Candidate]):
         return repr(list(self))
 
 
+_KEYS = {"item_id", "score"}
 _Entries = list[GivenId | Candidate]
 _decode_entries = msgspec.json.Decoder(_Entries, strict=False).decode
 
@@ -84,6 +113,11 @@ _decode_entries = msgspec.json.Decoder(_Entries, strict=False).decode
 def _refuse_too_many(count: int) -> None:
     if count > MAX_CANDIDATES:
         raise ValueError(f"{count:,} are more than the limit of {MAX_CANDIDATES:,}")
+
+
+def _refuse_too_many_fields(fields: OwnFields) -> None:
+    if len(fields) > MOST_OWN_FIELDS:
+        raise ValueError(f"{len(fields):,} different fields are more than the limit of {MOST_OWN_FIELDS}")
 
 
 def _text_id(given: Any) -> str:
@@ -111,61 +145,100 @@ def _are_text(values: list[Any]) -> bool:
     return True
 
 
-def _pieces(listed: bytes) -> Iterator[list[Any]]:
+def _pieces(listed: bytes) -> Iterator[CandidateList]:
     """The entries between a JSON array's brackets. A piece decodes only if it was cut between two."""
     start, between = 0, b"}," if listed.rstrip().endswith(b"}") else b","
     while (found := listed.find(between, start + PIECE_BYTES)) > 0:
         comma = found + len(between) - 1
         try:
-            entries = _decode_entries(b"[%b]" % listed[start:comma])
+            piece = _piece(b"[%b]" % listed[start:comma])
         except msgspec.DecodeError:
             break
-        yield _not_empty(entries)
+        yield piece
         start = comma + 1
-    yield _not_empty(_decode_entries(b"[%b]" % listed[start:]))
+    yield _piece(b"[%b]" % listed[start:])
 
 
-def _not_empty(entries: list[Any]) -> list[Any]:
-    """Or a stray comma would pass."""
-    if not entries:
-        raise ValueError("no entry")
-    return entries
+def _piece(array: bytes) -> CandidateList:
+    try:
+        piece = _packed(_decode_entries(array))
+    except msgspec.ValidationError:
+        piece = _with_fields(msgspec.json.decode(array))
+    if not piece:
+        raise ValueError("a stray comma")
+    return piece
 
 
 def read_entries(listed: bytes) -> CandidateList:
     """From the text between the brackets. Raises ValueError unless it is plain JSON, and all candidates."""
-    packed, count = [], 0
+    pieces, count = [], 0
     try:
-        for entries in _pieces(listed):
-            _refuse_too_many(count := count + len(entries))
-            packed.append(_packed(entries))
+        for piece in _pieces(listed):
+            _refuse_too_many(count := count + len(piece))
+            pieces.append(piece)
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(str(error)) from None
-    return CandidateList.joined(packed)
+    return CandidateList.joined(pieces)
 
 
 def _read(given: Any, info: ValidationInfo) -> CandidateList:
-    given = list(given) if isinstance(given, CandidateList) else given
+    if isinstance(given, CandidateList):
+        _refuse_too_many(len(given))
+        return given
     if isinstance(given, list):
         _refuse_too_many(len(given))
     try:
         # A Python caller's scores are often numpy's, which have to become plain numbers first.
         plain = given if info.mode == "json" else msgspec.to_builtins(given, enc_hook=methodcaller("tolist"))
-        entries = msgspec.convert(plain, _Entries, strict=False)
-    except (msgspec.ValidationError, AttributeError) as error:
+        candidates = _with_fields(plain)
+    except (msgspec.ValidationError, AttributeError, RecursionError) as error:
         raise ValueError(str(error)) from None
-    _refuse_too_many(len(entries))
-    return _packed(entries)
+    _refuse_too_many(len(candidates))
+    return candidates
+
+
+def _with_fields(entries: Any) -> CandidateList:
+    """From plain lists and dicts, of which some may have item fields besides `item_id` and `score`."""
+    with suppress(msgspec.ValidationError):
+        return _packed(msgspec.convert(entries, _Entries, strict=False))
+    bare, fields = list(msgspec.convert(entries, list)), OwnFields()
+    for place, entry in enumerate(bare):
+        if type(entry) is dict:
+            bare[place] = {key: entry[key] for key in _KEYS if key in entry}
+            for name, value in entry.items():
+                if value is not None and name not in _KEYS:
+                    fields.setdefault(name, {})[place] = value
+    return replace(_packed(msgspec.convert(bare, _Entries, strict=False)), fields=checked_fields(fields))
+
+
+def checked_fields(fields: OwnFields) -> OwnFields:
+    """Under their plain names, with those that decide availability and value read as an item's are."""
+    _refuse_too_many_fields(fields)
+    checked: OwnFields = {}
+    for name, values in fields.items():
+        reader = _READERS.get(plain := plain_name(str(name)[:MAX_ID_LENGTH]))
+        if plain in ("itemid", "score"):
+            raise ValueError(f"{name}: unknown field; a candidate has item_id and score")
+        try:
+            checked.setdefault(plain, {}).update(reader.validate_python(values) if reader else values)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise ValueError(f"{name} of candidate {int(fault['loc'][0]) + 1}: {fault['msg']}") from None
+    return checked
 
 
 def _write(candidates: CandidateList) -> list[dict[str, Any]]:
     """JSON has no NaN or infinity, so those scores go as text."""
-    return [
+    written: list[dict[str, Any]] = [
         {"item_id": each.item_id}
         if each.score is None
         else {"item_id": each.item_id, "score": each.score if math.isfinite(each.score) else str(each.score)}
         for each in candidates
     ]
+    for name, values in candidates.fields.items():
+        for place, value in values.items():
+            written[place].setdefault(name, value)
+    return written
 
 
 _ID = {"type": ["string", "integer"]}

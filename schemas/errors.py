@@ -42,7 +42,8 @@ def describe(error: ValidationError) -> str:
     """One line that names each bad field and what is wrong with it."""
     faults = []
     for fault in error.errors(include_url=False)[:SHOWN_FAULTS]:
-        place = ".".join(str(part + 1 if isinstance(part, int) else part) for part in fault["loc"])
+        parts = (str(part + 1 if isinstance(part, int) else part) for part in fault["loc"])
+        place = ".".join(part[:SHOWN_CHARACTERS] for part in parts)
         cause = fault["msg"].removeprefix("Value error, ")
         if fault["type"] == "extra_forbidden":
             cause = "unknown key"

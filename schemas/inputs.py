@@ -19,14 +19,23 @@ from slatepace.schemas.fields import (
     ObjectiveName,
     OptionalId,
     Share,
+    Text,
     Time,
     as_text,
 )
 from slatepace.schemas.match import Match
+from slatepace.schemas.spelling import near_spelling
 
 
 class Event(BaseModel):
-    """One thing that a user did. An empty or null `user_id` is a guest."""
+    """One thing that a user did. An empty or null `user_id` is a guest. docs/messages.md has each field.
+
+    Raises:
+        pydantic.ValidationError: A field is invalid. `Ranker` and `Client` raise `MessageError`.
+
+    >>> Event(user_id=7, item_id="a", type="click", timestamp="2025-01-01").user_id
+    '7'
+    """
 
     event_id: OptionalId = None
     user_id: OptionalId
@@ -56,7 +65,14 @@ class Event(BaseModel):
 
 
 class Item(BaseModel):
-    """A catalogue entry. A team's own fields are kept, and rules can match them."""
+    """A catalogue entry. A team's own fields are kept, and rules can match them.
+
+    Raises:
+        pydantic.ValidationError: A field is invalid. `Ranker` and `Client` raise `MessageError`.
+
+    >>> Item(item_id="a", tags="indie", brand="house").tags
+    ['indie']
+    """
 
     model_config = ConfigDict(extra="allow")
 
@@ -74,19 +90,46 @@ class Item(BaseModel):
 
 
 LONG_REQUEST_BYTES = 4000
+MOST_ROWS, MOST_WHY = 20, 50
 OPENING = re.compile(rb'"candidates"\s*:\s*\[')
 STAND_IN = secrets.token_hex(16)
 Ids = Annotated[list[Id], Field(max_length=MAX_CANDIDATES)]
 
 
+ContextValue = bool | int | Number | Annotated[str, Field(max_length=1000)] | None
+Context = Annotated[
+    dict[Text, ContextValue | Annotated[list[ContextValue], Field(max_length=256)]], Field(max_length=64)
+]
+
+
+class Row(BaseModel):
+    """One slate of a page. What it leaves out is the request's."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    name: Id
+    surface: OptionalId = None
+    k: int | None = Field(None, ge=1, le=MAX_K)
+    filter: Match | None = None
+    candidates: Candidates | None = None
+
+
 class Request(BaseModel):
-    """Asks for one slate."""
+    """Asks for one slate, or with `rows` for a page of them. docs/messages.md describes each field.
+
+    Raises:
+        pydantic.ValidationError: A field is invalid or misspelt. `Ranker` and `Client` raise `MessageError`.
+
+    >>> request = Request(request_id="r1", user_id="ann", candidates=["a", {"item_id": "b", "score": 0.5}])
+    >>> request.candidates.ids
+    ['a', 'b']
+    """
 
     # Thousands of ids would only churn pydantic's cache of strings.
     model_config = ConfigDict(cache_strings="keys")
 
     request_id: Id
-    user_id: Id
+    user_id: OptionalId
     timestamp: Time | None = None
     k: int = Field(10, ge=1, le=MAX_K)
     candidates: Candidates | None = None
@@ -96,6 +139,16 @@ class Request(BaseModel):
     events: list[Event] = Field(default_factory=list, max_length=1000)
     group: OptionalId = None
     surface: OptionalId = None
+    context: Context = Field(default_factory=dict)
+    anchor: OptionalId = None
+    personalize: bool = True
+    why: list[Id] = Field(default_factory=list, max_length=MOST_WHY)
+    rows: list[Row] | None = Field(None, min_length=1, max_length=MOST_ROWS)
+
+    @property
+    def known_user(self) -> str | None:
+        """The user whose record may be read and written."""
+        return self.user_id if self.personalize else None
 
     @classmethod
     def from_json(cls, payload: bytes) -> Self:
@@ -105,7 +158,8 @@ class Request(BaseModel):
             with suppress(ValueError):
                 request, entries = cls.around_candidates(payload)
                 request.candidates = read_entries(payload[entries])
-                return request
+                if not request.rows:
+                    return request
         return cls.model_validate_json(payload)
 
     @classmethod
@@ -123,6 +177,15 @@ class Request(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
+    def _refuse_misspelt_fields(cls, given: Any) -> Any:
+        """A filter that was ignored would serve what it should have removed."""
+        for key in given.keys() - _REQUEST_FIELDS if isinstance(given, dict) else ():
+            if meant := near_spelling(str(key), _REQUEST_FIELDS):
+                raise ValueError(f"{key!s:.60}: unknown field; did you mean {meant!r}?")
+        return given
+
+    @model_validator(mode="before")
+    @classmethod
     def _lend_user_to_events(cls, given: Any) -> Any:
         if not isinstance(given, dict) or not isinstance(given.get("events"), list):
             return given
@@ -134,6 +197,23 @@ class Request(BaseModel):
         if any(event.user_id != self.user_id for event in self.events):
             raise ValueError("events: each must have the request's user_id")
         return self
+
+    @model_validator(mode="after")
+    def _a_page_is_no_larger_than_a_slate(self) -> Self:
+        if rows := self.rows:
+            if len({row.name for row in rows}) < len(rows):
+                raise ValueError("rows: each needs a name of its own")
+            if (items := sum(row.k or self.k for row in rows)) > MAX_K:
+                raise ValueError(f"rows: {items} items in all are more than the limit of {MAX_K}")
+            lists = (self.candidates if row.candidates is None else row.candidates for row in rows)
+            if (listed := sum(len(each or ()) for each in lists)) > MAX_CANDIDATES:
+                raise ValueError(
+                    f"rows: {listed:,} candidates in all are more than the limit of {MAX_CANDIDATES:,}"
+                )
+        return self
+
+
+_REQUEST_FIELDS = dict.fromkeys(Request.model_fields).keys()
 
 
 class Forget(BaseModel):

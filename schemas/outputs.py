@@ -1,11 +1,11 @@
 """The messages that Slatepace sends."""
 
 import base64
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 from pydantic import BaseModel, Field
 
-DEAD_LETTER_BYTES = 64_000
+DEAD_LETTER_BYTES, REASON_CHARACTERS = 64_000, 2000
 EVERYONE = "*"
 
 
@@ -32,11 +32,31 @@ class FrontChoice(BaseModel):
     group: str = EVERYONE
 
 
+Cause = Literal["served", "displaced", "outranked", "waiting", "removed", "not_a_candidate"]
+
+
+class Why(BaseModel):
+    """What became of one item, the rule or other cause behind that, and its rank by relevance alone."""
+
+    cause: Cause
+    rule: str | None = None
+    relevance_rank: int | None = None
+
+    @property
+    def order(self) -> int:
+        """Lower is nearer to being served."""
+        return get_args(Cause).index(self.cause)
+
+
 class Recommendation(BaseModel):
-    """The answer to one request."""
+    """The answer to one request. docs/messages.md describes each field.
+
+    `items` is the slate, and `quotas` says how each quota fared. A page has one answer in `rows` for each
+    row, under its `name`.
+    """
 
     request_id: str
-    user_id: str
+    user_id: str | None
     timestamp: float
     items: list[RankedItem]
     quotas: list[QuotaOutcome]
@@ -51,6 +71,11 @@ class Recommendation(BaseModel):
     removed: dict[str, int] = Field(default_factory=dict)
     guardrails: list[str] = Field(default_factory=list)
     degraded: Literal["stale"] | None = None
+    scored_by: Literal["caller", "model", "popularity"] | None = None
+    boosted: dict[str, int] = Field(default_factory=dict)
+    why: dict[str, Why] = Field(default_factory=dict)
+    name: str | None = None
+    rows: list["Recommendation"] | None = None
 
 
 class ConstraintStep(BaseModel):
@@ -72,6 +97,9 @@ class Pacing(BaseModel):
     relevance_rank: int
     objective_bonus: float = 0.0
     placed_by: list[str] = Field(default_factory=list)
+    boosts: dict[str, float] = Field(default_factory=dict)
+    removed: dict[str, int] = Field(default_factory=dict)
+    row: str | None = None
 
 
 class FrontPoint(BaseModel):
@@ -126,7 +154,7 @@ class DeadLetter(BaseModel):
             source=source,
             partition=partition,
             offset=offset,
-            reason=reason,
+            reason=reason[:REASON_CHARACTERS],
             original=text if is_text else base64.b64encode(kept).decode(),
             encoding="utf-8" if is_text else "base64",
             truncated=len(kept) < len(payload),

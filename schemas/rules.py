@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from slatepace.schemas.fields import HOUR, MAX_K, Duration, Number, Share, Text, Time
+from slatepace.schemas.fields import HOUR, MAX_K, Duration, EventType, Number, Share, Text, Time
 from slatepace.schemas.match import Match
 
 Count = Annotated[int, Field(ge=0, le=MAX_K)]
@@ -33,23 +33,75 @@ def share_of_slots(share: float, k: int) -> Fraction:
 
 
 class Repeats(Section):
+    """How long before an item that the user took, or was shown or skipped, may return."""
+
     consumed: Wait | None = None
+    consumed_types: list[EventType] | None = Field(None, min_length=1)
     shown: Wait = HOUR
 
 
 class RuleSpec(Section):
-    """What every rule of a policy has: a name, and the items that it is about."""
+    """What every rule of a policy has: a name, the items that it is about, and when it applies."""
 
     name: Text
     match: Match = Field(default_factory=dict)
+    when: Match = Field(default_factory=dict)
+    unless: Match = Field(default_factory=dict)
+    starts_at: Time | None = None
+    ends_at: Time | None = None
+
+    @model_validator(mode="after")
+    def _times_are_in_order(self) -> Self:
+        if self.starts_at is not None and self.ends_at is not None and self.starts_at > self.ends_at:
+            raise ValueError(
+                f"rule {self.name!r}: starts_at {self.starts_at} is above ends_at {self.ends_at}"
+            )
+        return self
 
     @property
     def fields(self) -> list[str]:
         """The item fields that the rule reads."""
         return list(self.match)
 
+    @property
+    def fails_closed(self) -> bool:
+        """Whether it applies to a request whose context lacks a field that `when` or `unless` names."""
+        return False
+
+    @property
+    def is_conditional(self) -> bool:
+        return bool(self.when or self.unless) or (self.starts_at, self.ends_at) != (None, None)
+
     def is_active(self, now: float) -> bool:
+        has_started = self.starts_at is None or self.starts_at <= now
+        return has_started and (self.ends_at is None or now < self.ends_at)
+
+
+class Exclusion(RuleSpec):
+    """Removes the items that match. Nothing outranks it."""
+
+    match: Match = Field(min_length=1)
+
+    @property
+    def fails_closed(self) -> bool:
         return True
+
+
+class Boost(RuleSpec):
+    """Adds `lift` to the relevance of the items that match, or with `field` its percentile's share of it."""
+
+    lift: float = Field(ge=-100, le=100)
+    field: Text | None = None
+
+    @model_validator(mode="after")
+    def _has_a_subject(self) -> Self:
+        if not self.fields:
+            raise ValueError(f"boost {self.name!r} needs match or field")
+        return self
+
+    @property
+    def fields(self) -> list[str]:
+        return [*self.match, *filter(None, [self.field])]
 
 
 class Quota(RuleSpec):
@@ -67,8 +119,7 @@ class Quota(RuleSpec):
     sum: Text | None = None
     min_total: Number | None = None
     max_total: Number | None = None
-    starts_at: Time | None = None
-    ends_at: Time | None = None
+    hard: bool = False
     eta: Eta | None = None
 
     def _given(self, *keys: str) -> list[str]:
@@ -95,6 +146,8 @@ class Quota(RuleSpec):
             self._refuse("a sum is bounded by min_total and max_total, so it", *counts)
         else:
             self._refuse("a quota without sum", *totals)
+        if self.hard and (self.scope == "traffic" or not self._given("max_share", "max_count", "max_total")):
+            raise ValueError(f"quota {self.name!r}: only a maximum in each slate can be hard")
         if not self.match and not self._given("per", "sum"):
             raise ValueError(f"quota {self.name!r} needs match, per or sum")
         return self
@@ -105,7 +158,6 @@ class Quota(RuleSpec):
             ("min_share", "max_share"),
             ("min_count", "max_count"),
             ("min_total", "max_total"),
-            ("starts_at", "ends_at"),
             ("min_count", "top"),
         ):
             if len(self._given(low, high)) == 2 and getattr(self, low) > getattr(self, high):
@@ -129,10 +181,19 @@ class Quota(RuleSpec):
         """Whether it counts matching items over whole slates."""
         return not self._given("per", "sum", "position", "top")
 
-    def is_active(self, now: float) -> bool:
-        return (self.starts_at is None or self.starts_at <= now) and (
-            self.ends_at is None or now < self.ends_at
-        )
+    @property
+    def is_hard(self) -> bool:
+        """Whether the slate gets shorter rather than pass the maximum."""
+        return self.hard or 0 in (self.max_count, self.max_share, self.max_total)
+
+    @property
+    def is_ban(self) -> bool:
+        """Whether its items may stand nowhere in a slate."""
+        return self.top is None and 0 in (self.max_count, self.max_share)
+
+    @property
+    def fails_closed(self) -> bool:
+        return self.is_hard
 
     def bounds(self, k: int) -> tuple[float, float]:
         """The least and most that a slate of `k` may hold: minimum shares round up, maximum ones down."""
@@ -156,3 +217,7 @@ class FrequencyCap(RuleSpec):
 
     max_impressions: int = Field(ge=1)
     period: Duration
+
+    @property
+    def fails_closed(self) -> bool:
+        return True

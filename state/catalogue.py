@@ -14,10 +14,9 @@ from slatepace.engine.id_index import IdIndex
 from slatepace.schemas.candidates import pack_ids
 from slatepace.schemas.fields import plain_name
 from slatepace.schemas.inputs import Item
-from slatepace.schemas.match import Match
-from slatepace.state.fields import Field, with_room, within_bounds
+from slatepace.state.fields import Field, with_room
+from slatepace.state.item_table import ItemTable
 
-AGE_FIELD = "item_age"
 DESCRIPTION = ("title", "categories", "tags", "author")
 # Requests name fields in their filters, so the number kept as arrays needs a limit.
 MOST_FIELDS = 128
@@ -51,8 +50,8 @@ class Availability(NamedTuple):
     until: float
 
 
-class Catalogue:
-    """Arrays have one blank row at the end, so −1 is the row of any unknown id."""
+class Catalogue(ItemTable):
+    """The items by row. Arrays have one blank row at the end, so −1 is the row of any unknown id."""
 
     def __init__(self) -> None:
         self.ids: list[str] = []
@@ -160,22 +159,14 @@ class Catalogue:
         self._fields[name] = field
         return field
 
-    def numbers(self, name: str) -> Floats:
-        return self.field(name).numbers[: self.rows]
+    def first_seen(self) -> Floats:
+        return self._first_seen[: self.rows]
 
-    def ages(self, now: float) -> Floats:
-        """Since `published_at` or else the first event. An item with neither is brand new."""
-        published = self.numbers("published_at")
-        return np.nan_to_num(now - np.where(np.isnan(published), self._first_seen[: self.rows], published))
+    def is_described(self) -> Mask:
+        return np.asarray(self._status[: self.rows] >= LISTED)
 
-    def matching(self, match: Match, now: float) -> Mask:
-        matches = np.ones(self.rows, bool)
-        for name, condition in match.items():
-            if name == AGE_FIELD:
-                matches &= within_bounds(self.ages(now), condition)
-            else:
-                matches &= self.field(name).satisfies(condition, self.rows)
-        return matches
+    def is_member(self, item_id: str) -> bool:
+        return bool(self._status[self._rows.get(item_id, -1)] >= (LISTED if self.has_listings else SEEN))
 
     def members(self) -> Mask:
         """What a request without candidates draws on: the listed items or, until there are any, all seen."""

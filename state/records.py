@@ -69,10 +69,15 @@ class User(Guests):
     positives: int = 0
     reactions: list[Interaction] = []
     impressions: list[Interaction] = []
+    # For frequency caps: those that fell out of `impressions`, each as its time and a hash of its item.
+    older_impressions: bytearray = bytearray()
+    skips: list[tuple[float, str]] = []
     # Time, a number that shuffles a basket, item.
     history: list[tuple[float, int, str]] = []
     # The last time and the number of times, less returns.
     consumed: dict[str, tuple[float, int]] = {}
+    # The same by event type. Format 1 began without it, so its counts may add up to less.
+    consumed_by_type: dict[str, dict[str, tuple[float, int]]] = {}
     negative_feedback: dict[str, NegativeFeedback] = field(default={}, name="verdicts")
     # For the outcome learner: time, request and lean; and time and request of each positive event.
     trials: list[tuple[float, str, str]] = []

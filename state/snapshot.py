@@ -7,10 +7,12 @@ import numpy as np
 
 from slatepace.engine.hashing import stable_fraction
 from slatepace.engine.models.scorer import Model
+from slatepace.schemas.errors import MessageError
 from slatepace.schemas.fields import POSITIVE_TYPES
 from slatepace.schemas.inputs import Item, Request
 from slatepace.schemas.outputs import Front, front_key
 from slatepace.schemas.policy import DEFAULT_SURFACE, Arm, Policy
+from slatepace.schemas.spelling import near_spelling
 from slatepace.state.cache import Memoised
 from slatepace.state.catalogue import NAMED, Catalogue
 from slatepace.state.fields import label_of
@@ -48,15 +50,16 @@ class Variant(Memoised):
 
 
 class Surface:
-    """A policy, with a variant for each arm of its experiment."""
+    """A policy as it was sent, with a variant for each arm that has what it takes from the `default` one."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, default: Policy | None = None) -> None:
         self.policy = policy
-        arms = [Variant(policy.for_arm(arm), arm.name) for arm in policy.arm] or [Variant(policy)]
+        served = policy.under(default) if default and policy.name != DEFAULT_SURFACE else policy
+        arms = [Variant(served.for_arm(arm), arm.name) for arm in policy.arm] or [Variant(served)]
         self.variants = {variant.arm: variant for variant in arms}
 
     def variant_for(self, request: Request) -> Variant:
-        arm = arm_of(self.policy, request.user_id)
+        arm = arm_of(self.policy, request.user_id or request.request_id)
         return self.variants[arm.name if arm else None]
 
 
@@ -79,8 +82,16 @@ class Snapshot:
     def remove_item(self, item_id: str, updated_at: float | None = None) -> None:
         self.catalogue.remove(item_id, updated_at)
 
+    def surface_of(self, policy: Policy) -> Surface:
+        """The policy as it would be served here."""
+        default = self.surfaces.get(DEFAULT_SURFACE)
+        return Surface(policy, default.policy if default else None)
+
     def put_policy(self, policy: Policy) -> None:
-        self.surfaces[policy.name] = surface = Surface(policy)
+        self.surfaces[policy.name.casefold()] = surface = self.surface_of(policy)
+        if policy.name == DEFAULT_SURFACE:
+            for name in self.surfaces.keys() - {DEFAULT_SURFACE}:
+                self.surfaces[name] = self.surface_of(self.surfaces[name].policy)
         # An id that a rule names needs a row to match, even if it only ever comes as a candidate.
         for rule in (rule for variant in surface.variants.values() for rule in variant.policy.rules):
             if named := rule.match.get("item_id"):
@@ -89,9 +100,10 @@ class Snapshot:
         self._read_settings()
 
     def remove_policy(self, name: str) -> None:
-        self.surfaces.pop(name, None)
-        if name == DEFAULT_SURFACE:
+        self.surfaces.pop(name.casefold(), None)
+        if DEFAULT_SURFACE not in self.surfaces:
             self.put_policy(Policy())
+        self._read_settings()
 
     def put_model(self, model: Model | None) -> None:
         self.model, self._items = model, None
@@ -103,6 +115,8 @@ class Snapshot:
     def _read_settings(self) -> None:
         main = self.surfaces[DEFAULT_SURFACE].policy
         self.signals = main.preferences.signals
+        caps = (cap for variant in self.variants for cap in variant.policy.frequency_cap)
+        self.longest_cap_period = max((cap.period for cap in caps), default=0.0)
         self.positive_types = positive_types_of(main, self.model)
 
     def put_front(self, front: Front) -> None:
@@ -147,8 +161,18 @@ class Snapshot:
 
     def variant_for(self, request: Request) -> Variant:
         """A surface with no policy of its own gets the default one."""
-        surface = self.surfaces.get(request.surface or DEFAULT_SURFACE) or self.surfaces[DEFAULT_SURFACE]
+        surface = self.surfaces.get((request.surface or "").casefold()) or self.surfaces[DEFAULT_SURFACE]
         return surface.variant_for(request)
+
+    def check_surface(self, request: Request) -> None:
+        """Refuses a misspelt surface, which would get the default policy and none of its own bans."""
+        for name in (request.surface, *(row.surface for row in request.rows or ())):
+            if (
+                name
+                and name.casefold() not in self.surfaces
+                and (meant := near_spelling(name, self.surfaces))
+            ):
+                raise MessageError(f"surface: {name!r} has no policy; did you mean {meant!r}?")
 
     def current_front(self, group: str, variant: Variant) -> Front | None:
         front = self.fronts.get(front_key(group, variant.name))

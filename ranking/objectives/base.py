@@ -5,6 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from slatepace.engine.arrays import Floats
+from slatepace.state.candidate_table import CandidateTable
 from slatepace.state.item_arrays import ItemArrays
 
 
@@ -20,6 +21,10 @@ class Objective:
     def rate(self, items: ItemArrays) -> Floats:
         """Each catalogue row's worth, from 0 to 1."""
         raise NotImplementedError
+
+    def rate_own(self, items: ItemArrays, table: CandidateTable, listed: Floats) -> Floats:
+        """The worth of candidates that bring fields of their own, given their worth in the catalogue."""
+        return listed
 
 
 def smoothed_rate(items: ItemArrays, totals: Floats, trials: Floats, prior_trials: float) -> Floats:

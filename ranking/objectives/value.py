@@ -5,6 +5,7 @@ import numpy as np
 from slatepace.engine.arrays import Floats
 from slatepace.engine.preference import statistics as counted
 from slatepace.ranking.objectives.base import Objective
+from slatepace.state.candidate_table import CandidateTable
 from slatepace.state.item_arrays import ItemArrays
 
 
@@ -12,7 +13,21 @@ class Value(Objective):
     name = "value"
 
     def rate(self, items: ItemArrays) -> Floats:
-        listed = items.catalogue.numbers("value")
-        observed = items.counts[:, counted.VALUE] / np.maximum(items.counts[:, counted.VALUES], 1e-12)
-        values = np.maximum(np.where(np.isnan(listed), observed, listed), 0)
-        return np.minimum(values / np.quantile(values[values > 0], 0.99), 1) if values.any() else values
+        values = _values(items)
+        return _scaled(values, values)
+
+    def rate_own(self, items: ItemArrays, table: CandidateTable, listed: Floats) -> Floats:
+        if not table.has_own("value"):
+            return listed
+        own, usual = np.maximum(table.numbers("value"), 0), items.derived(_values)
+        return np.where(np.isnan(own), listed, _scaled(own, usual if usual.any() else np.nan_to_num(own)))
+
+
+def _values(items: ItemArrays) -> Floats:
+    listed = items.catalogue.numbers("value")
+    observed = items.counts[:, counted.VALUE] / np.maximum(items.counts[:, counted.VALUES], 1e-12)
+    return np.maximum(np.where(np.isnan(listed), observed, listed), 0)
+
+
+def _scaled(values: Floats, among: Floats) -> Floats:
+    return np.minimum(values / np.quantile(among[among > 0], 0.99), 1) if among.any() else values

@@ -4,18 +4,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from slatepace.engine.arrays import Ints, Mask
+from slatepace.engine.arrays import Floats, Ints, Mask
 from slatepace.engine.decoding.outcome import Outcome
 from slatepace.engine.decoding.rules import Bound, Cap
 from slatepace.ranking.candidates import CandidateSet
 from slatepace.ranking.query import Query
 from slatepace.schemas.outputs import QuotaOutcome
 from slatepace.schemas.rules import Quota, RuleSpec
-from slatepace.state.catalogue import Catalogue
+from slatepace.state.item_table import ItemTable
 
 
 class Rule:
-    """One rule of a policy, turned into arrays over the catalogue.
+    """One rule of a policy, turned into arrays over a table of items.
 
     A kind of rule is a subclass that says which sections of a policy it `handles`, and overrides the method
     of the stage that it acts in.
@@ -27,7 +27,7 @@ class Rule:
         if "handles" in vars(cls):
             Rule.kinds.append(cls)
 
-    def __init__(self, spec: Any, items: Catalogue, now: float) -> None:
+    def __init__(self, spec: Any, items: ItemTable, now: float) -> None:
         self.spec, self.name = spec, spec.name
         self.matches: Mask = items.matching(spec.match, now)
 
@@ -36,13 +36,21 @@ class Rule:
         raise NotImplementedError
 
     @staticmethod
-    def of(spec: RuleSpec, items: Catalogue, now: float) -> "Rule":
+    def of(spec: RuleSpec, items: ItemTable, now: float) -> "Rule":
         return next(kind for kind in Rule.kinds if kind.handles(spec))(spec, items, now)
 
     @property
     def covered(self) -> Mask:
         """The items that the rule has anything to say about."""
         return self.matches
+
+    def bans(self) -> Mask | None:
+        """For screening: the items that nobody may be given."""
+        return None
+
+    def lifts(self) -> Floats | None:
+        """For steering: what to add to each item's relevance."""
+        return None
 
     def removes(self, query: Query, candidates: CandidateSet) -> Ints | None:
         """For screening: the places of the candidates that this user may not be given."""
@@ -54,6 +62,9 @@ class SlateRule(Rule):
 
     spec: Quota
 
+    def bans(self) -> Mask | None:
+        return self.covered if self.spec.is_ban else None
+
     def constraint(self, k: int, eta: float) -> Bound | Cap:
         """For decoding: the rule in a slate of `k`, with one entry for each item."""
         raise NotImplementedError
@@ -63,5 +74,5 @@ class SlateRule(Rule):
         return QuotaOutcome(name=self.name, **counted._asdict())
 
 
-def has_field(items: Catalogue, name: str) -> Mask:
+def has_field(items: ItemTable, name: str) -> Mask:
     return np.asarray(items.field(name).codes[: items.rows, 0] >= 0)

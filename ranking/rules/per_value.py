@@ -6,11 +6,11 @@ from slatepace.engine.arrays import Mask
 from slatepace.engine.decoding.rules import Cap
 from slatepace.ranking.rules.base import SlateRule
 from slatepace.schemas.rules import Quota, RuleSpec
-from slatepace.state.catalogue import Catalogue
+from slatepace.state.item_table import ItemTable
 
 
 class PerValueQuota(SlateRule):
-    def __init__(self, spec: Quota, items: Catalogue, now: float) -> None:
+    def __init__(self, spec: Quota, items: ItemTable, now: float) -> None:
         super().__init__(spec, items, now)
         self._keys = np.where(self.matches[:, None], items.field(spec.per or "").codes[: items.rows], -1)
 

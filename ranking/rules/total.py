@@ -6,11 +6,11 @@ from slatepace.engine.arrays import Mask
 from slatepace.engine.decoding.rules import Bound
 from slatepace.ranking.rules.base import SlateRule, has_field
 from slatepace.schemas.rules import Quota, RuleSpec
-from slatepace.state.catalogue import Catalogue
+from slatepace.state.item_table import ItemTable
 
 
 class TotalQuota(SlateRule):
-    def __init__(self, spec: Quota, items: Catalogue, now: float) -> None:
+    def __init__(self, spec: Quota, items: ItemTable, now: float) -> None:
         super().__init__(spec, items, now)
         self._has_field = has_field(items, spec.sum or "")
         self._amounts = np.nan_to_num(items.numbers(spec.sum or ""), posinf=0, neginf=0) * self.matches

@@ -39,7 +39,9 @@ class AnswerOutbox(Outbox):
         return self._owed >= BEHIND_FROM
 
     async def send_answers(self, answers: Sequence[Answer]) -> None:
-        slates = ((slate.user_id, [slate.model_dump_json().encode()]) for slate, _ in answers)
+        slates = (
+            (slate.user_id or slate.request_id, [slate.model_dump_json().encode()]) for slate, _ in answers
+        )
         await self.send_by_key("recommendations", slates)
         await let_sends_out()
         for _, record in answers:

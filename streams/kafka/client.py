@@ -142,7 +142,9 @@ class Client:
     def recommend(self, request: Message, timeout: float = 10) -> Recommendation:
         """Sends a request and waits for its answer."""
         asked: Request = _validated("requests", request)
-        number = (murmur2(asked.user_id.encode()) & 0x7FFFFFFF) % self._count("recommendations")
+        number = (murmur2(key := (asked.user_id or asked.request_id).encode()) & 0x7FFFFFFF) % self._count(
+            "recommendations"
+        )
         partition = TopicPartition(self.settings.topic("recommendations"), number)
         deadline = time.monotonic() + timeout
         with plain_errors(self.settings):
@@ -152,7 +154,7 @@ class Client:
             self.flush()
             while (left := deadline - time.monotonic()) > 0:
                 for record in self._answers.poll(left * 1000).get(partition, []):
-                    if record.key == asked.user_id.encode():
+                    if record.key == key:
                         answer = Recommendation.model_validate_json(record.value)
                         if answer.request_id == asked.request_id:
                             return answer

@@ -16,7 +16,7 @@ from slatepace.schemas.inputs import Event, Item, Request
 from slatepace.schemas.outputs import DeadLetter, Front
 from slatepace.schemas.policy import Policy
 from slatepace.state.records import NEVER
-from slatepace.state.snapshot import Snapshot, Surface
+from slatepace.state.snapshot import Snapshot
 
 REFRESH_EVERY, REFRESH_GROWTH = MINUTE, 0.1
 MOST_QUEUED = 2000
@@ -65,6 +65,8 @@ class Pipeline:
         for message in messages:
             try:
                 router.check_time(message, received_at)
+                if type(message) is Request:
+                    self.snapshot.check_surface(message)
             except MessageError as error:
                 yield DeadLetter.of(
                     message.model_dump_json(exclude_none=True).encode(), str(error), "log", None
@@ -94,10 +96,13 @@ class Pipeline:
 
     def preview(self, request: Request, policy: Policy | None = None) -> Answer:
         """The answer that a request would get now, under its own policy or this one. It leaves no trace."""
+        self.snapshot.check_surface(request)
         if self._is_refresh_due(request) or (request.timestamp or 0) >= self._refreshed_at + REFRESH_EVERY:
             self._refresh_statistics()
         partition = self.partitions[router.partition_of(request, len(self.partitions))]
-        return partition.preview(request, Surface(policy).variant_for(request) if policy else None).answer
+        return partition.preview(
+            request, self.snapshot.surface_of(policy).variant_for(request) if policy else None
+        ).answer
 
     def _is_refresh_due(self, request: Request) -> bool:
         if self._refreshed_at == NEVER or self._changes > (1 + REFRESH_GROWTH) * self._changes_refreshed:

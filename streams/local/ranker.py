@@ -4,7 +4,7 @@ import os
 import threading
 import time
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from narwhals.typing import IntoDataFrameT
@@ -198,8 +198,11 @@ class Ranker:
         frame, shared = ScoreFrame(scores), {"k": k, "timestamp": time.time()} | request
         return frame.chosen(self._send([_request_of(shared | own) for own in frame.requests()]))
 
-    def _send(self, messages: Iterable[UserMessage | Item]) -> list[Recommendation]:
+    def _send(self, messages: Sequence[UserMessage | Item]) -> list[Recommendation]:
         with self._lock:
+            for message in messages:
+                if type(message) is Request:
+                    self._pipeline.snapshot.check_surface(message)
             outputs = self._pipeline.handle(messages)
             return [output.recommendation for output in outputs if type(output) is Answer]
 

@@ -101,7 +101,7 @@ def test_a_frequency_cap_and_hiding_own_items():
     )
     assert shop.slate("a1", k=5) == [1, 2, 3, 8, 9]
     text = explain(*shop.ask("a1"), {})
-    assert "1 at the frequency cap 'twice'" in text
+    assert "1 by the rule 'twice'" in text
     assert "4 the user's own" in text
     assert shop.slate("a1", later=DAY)[0] == 0
 

@@ -163,7 +163,7 @@ def test_places_in_a_list_are_those_that_a_search_finds():
     for size in range(60):
         ids = rng.choice(asked[20 * (size % 3 == 0) :], size).tolist()
         listed, distinct = (
-            CandidateSet.listed(catalogue, CandidateList.of(ids), True),
+            CandidateSet.listed(catalogue, CandidateList.of(ids), "if all"),
             [*dict.fromkeys(ids)],
         )
         assert listed.ids_at(np.arange(listed.size)) == distinct

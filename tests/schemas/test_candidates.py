@@ -97,6 +97,12 @@ def test_a_list_is_read_alike_wherever_its_pieces_are_cut(monkeypatch, layout, s
         read = read_entries(json.dumps(entries, **layout).encode()[1:-1])
         assert read.ids == ids
         assert read.scores == [None if type(entry) is str else entry["score"] for entry in entries]
+        own = {
+            place: entry["more"]
+            for place, entry in enumerate(entries)
+            if type(entry) is dict and "more" in entry
+        }
+        assert read.fields.get("more", {}) == own
 
 
 @pytest.mark.parametrize("entries", ['"a",', ',"a"', '"a",,"b"', '"a" "b"', '"a"],"candidates":["b"', '"a"}'])

@@ -1,0 +1,51 @@
+"""Item fields as columns, which is all that a rule needs of a catalogue or of a request's candidates."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from slatepace.engine.arrays import Floats, Mask
+from slatepace.schemas.match import Match
+from slatepace.state.fields import Field, within_bounds
+
+AGE_FIELD = "item_age"
+
+
+class ItemTable(ABC):
+    """A row for each item, and a `Field` for each name."""
+
+    @property
+    @abstractmethod
+    def rows(self) -> int: ...
+
+    @abstractmethod
+    def field(self, name: str) -> Field: ...
+
+    @abstractmethod
+    def first_seen(self) -> Floats:
+        """The time of each item's first event, or NaN."""
+
+    @abstractmethod
+    def is_described(self) -> Mask:
+        """Whether anything but its id is known of each item."""
+
+    def reference_numbers(self, name: str) -> Floats:
+        """The values that an item's percentile in a field is taken among."""
+        return self.numbers(name)
+
+    def numbers(self, name: str) -> Floats:
+        return self.field(name).numbers[: self.rows]
+
+    def ages(self, now: float) -> Floats:
+        """Since `published_at` or else the first event. An item with neither is brand new."""
+        published = self.numbers("published_at")
+        return np.nan_to_num(now - np.where(np.isnan(published), self.first_seen(), published))
+
+    def matching(self, match: Match, now: float) -> Mask:
+        matches = np.ones(self.rows, bool)
+        for name, condition in match.items():
+            if name == AGE_FIELD:
+                matches &= within_bounds(self.ages(now), condition)
+            else:
+                matches &= self.field(name).satisfies(condition, self.rows)
+        return matches

@@ -12,7 +12,17 @@ from slatepace.schemas.errors import describe
 from slatepace.schemas.fields import MINUTE, Duration, EventType, Id, ObjectiveName, Share, Text
 from slatepace.schemas.inheritance import extended, rule_lists
 from slatepace.schemas.learning import DIVERSITY_GUARDRAIL, SIGNALS, Guardrail, NewItems, Preferences
-from slatepace.schemas.rules import Boost, Eta, Exclusion, FrequencyCap, Quota, Repeats, RuleSpec, Section
+from slatepace.schemas.rules import (
+    Boost,
+    Campaign,
+    Eta,
+    Exclusion,
+    FrequencyCap,
+    Quota,
+    Repeats,
+    RuleSpec,
+    Section,
+)
 
 DEFAULT_SURFACE = "default"
 DEFAULT_ETA = 2.0
@@ -74,6 +84,7 @@ class Policy(Section):
     preferences: Preferences = Field(default_factory=Preferences)
     new_items: NewItems = Field(default_factory=NewItems)
     quota: list[Quota] = Field(default_factory=list, max_length=MAX_RULES)
+    campaign: list[Campaign] = Field(default_factory=list, max_length=MAX_RULES)
     exclude: list[Exclusion] = Field(default_factory=list, max_length=MAX_RULES)
     boost: list[Boost] = Field(default_factory=list, max_length=MAX_RULES)
     frequency_cap: list[FrequencyCap] = Field(default_factory=list, max_length=MAX_RULES)

@@ -7,10 +7,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from slatepace.schemas.fields import HOUR, MAX_K, Duration, EventType, Number, Share, Text, Time
+from slatepace.schemas.fields import DAY, HOUR, MAX_K, MINUTE, Duration, EventType, Number, Share, Text, Time
 from slatepace.schemas.match import Match
 
 Count = Annotated[int, Field(ge=0, le=MAX_K)]
+Total = Annotated[int, Field(ge=0, le=10**12)]
 Position = Annotated[int, Field(ge=1, le=MAX_K)]
 Eta = Annotated[float, Field(ge=0, le=100)]
 Wait = Literal["never", "always"] | Duration
@@ -109,10 +110,11 @@ class Quota(RuleSpec):
 
     min_share: Share | None = None
     max_share: Share | None = None
-    min_count: Count | None = None
+    min_count: Total | None = None
     max_count: Count | None = None
     scope: Literal["slate", "traffic"] = "slate"
     per: Text | None = None
+    period: Duration | None = None
     within: Annotated[int, Field(ge=2, le=MAX_K)] | None = None
     top: Position | None = None
     position: Position | None = None
@@ -132,8 +134,13 @@ class Quota(RuleSpec):
     @model_validator(mode="after")
     def _keys_fit_together(self) -> Self:
         counts, totals = ("min_share", "max_share", "min_count", "max_count"), ("min_total", "max_total")
+        if self.kind == "floor":
+            return self._checked_floor()
+        self._refuse("only a floor (per with scope = 'traffic') has a period, so it", "period")
         if self.scope == "traffic":
-            self._refuse("a traffic quota", "min_count", "max_count", "per", "top", "position", "sum")
+            self._refuse("a traffic quota without per", "min_count", "max_count", "top", "position", "sum")
+        if (self.min_count or 0) > MAX_K:
+            raise ValueError(f"quota {self.name!r}: min_count is above {MAX_K}, the longest slate")
         if self.position is not None:
             self._refuse("a pinned position", *counts, "per", "top", "sum")
         elif not self._given(*counts, *totals):
@@ -152,6 +159,23 @@ class Quota(RuleSpec):
             raise ValueError(f"quota {self.name!r} needs match, per or sum")
         return self
 
+    def _checked_floor(self) -> Self:
+        others = "max_share", "max_count", "within", "top", "position", "sum", "min_total", "max_total"
+        self._refuse("per over traffic sets a floor for each value, so it", *others)
+        if self.hard:
+            raise ValueError(f"quota {self.name!r}: only a maximum in each slate can be hard")
+        if len(self._given("min_count", "min_share")) != 1:
+            raise ValueError(f"quota {self.name!r}: a floor needs either min_count or min_share")
+        if self.min_count is not None and self.period is None:
+            raise ValueError(f"quota {self.name!r}: a floor's min_count needs a period, such as '7d'")
+        if not MINUTE <= self.floor_period <= 366 * DAY:
+            raise ValueError(f"quota {self.name!r}: period must be between a minute and 366 days")
+        return self
+
+    @property
+    def floor_period(self) -> float:
+        return DAY if self.period is None else self.period
+
     @model_validator(mode="after")
     def _bounds_are_in_order(self) -> Self:
         for low, high in (
@@ -167,9 +191,9 @@ class Quota(RuleSpec):
         return self
 
     @property
-    def kind(self) -> Literal["traffic", "pin", "per-value", "total", "count"]:
+    def kind(self) -> Literal["traffic", "floor", "pin", "per-value", "total", "count"]:
         if self.scope == "traffic":
-            return "traffic"
+            return "floor" if self.per else "traffic"
         return "pin" if self.position else "per-value" if self.per else "total" if self.sum else "count"
 
     @property
@@ -210,6 +234,33 @@ class Quota(RuleSpec):
             max((low for low in lows if low is not None), default=-math.inf),
             min((high for high in highs if high is not None), default=math.inf),
         )
+
+
+class Campaign(RuleSpec):
+    """Delivers a number of `slots` or `impressions` of the matching items between two times, and no more."""
+
+    match: Match = Field(min_length=1)
+    starts_at: Time
+    ends_at: Time
+    slots: Annotated[Total, Field(ge=1)] | None = None
+    impressions: Annotated[Total, Field(ge=1)] | None = None
+    max_share: float = Field(0.2, gt=0, le=1)
+
+    @model_validator(mode="after")
+    def _has_a_count_and_a_period(self) -> Self:
+        if (self.slots is None) == (self.impressions is None):
+            raise ValueError(f"campaign {self.name!r} needs either slots or impressions")
+        if not MINUTE <= self.ends_at - self.starts_at <= 366 * DAY:
+            raise ValueError(f"campaign {self.name!r} must last between a minute and 366 days")
+        return self
+
+    @property
+    def count(self) -> int:
+        return self.slots or self.impressions or 0
+
+    def most_in_slate(self, k: int) -> int:
+        """`max_share` of a slate of `k`, rounded down, but one slot even in a short slate."""
+        return max(math.floor(share_of_slots(self.max_share, k)), 1)
 
 
 class FrequencyCap(RuleSpec):

@@ -1,8 +1,10 @@
 """The kinds of rule, one in each file. To add one, write its file and its schema, and import it here."""
 
 import slatepace.ranking.rules.boost
+import slatepace.ranking.rules.campaign
 import slatepace.ranking.rules.count
 import slatepace.ranking.rules.exclusion
+import slatepace.ranking.rules.floor
 import slatepace.ranking.rules.frequency_cap
 import slatepace.ranking.rules.per_value
 import slatepace.ranking.rules.pin

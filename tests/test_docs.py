@@ -41,8 +41,22 @@ def test_the_library_examples_run():
     assert (names["is_indie"][names["slates"]].sum(axis=1) >= 3).all()
 
 
+def test_the_readme_and_python_examples_run(capsys):
+    exec(example := blocks(PAGES[0].read_text(), "python")[0], {})
+    assert example.endswith(f"# {capsys.readouterr().out}")
+    exec("\n".join(blocks(page("python.md"), "python")), {})
+
+
 def test_the_references_name_every_key():
-    sections = Policy, rules.Quota, rules.Repeats, rules.FrequencyCap, learning.Preferences, learning.NewItems
+    sections = (
+        Policy,
+        rules.Quota,
+        rules.Boost,
+        rules.Repeats,
+        rules.FrequencyCap,
+        learning.Preferences,
+        learning.NewItems,
+    )
     messages = [model for topic, model in TOPIC_MODELS.items() if topic != "policy"]
     for text, models in (
         (page("policy.md") + page("learning.md"), [*sections, learning.Guardrail]),
@@ -58,7 +72,9 @@ def test_links_lead_somewhere(path):
     for target, heading in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", path.read_text()):
         assert (path.parent / target).exists()
         if heading:
-            assert re.search(rf"(?mi)^#+ {heading.replace('-', '.')}$", (path.parent / target).read_text())
+            assert re.search(
+                rf"(?mi)^#+ `?{heading.replace('-', '.')}`?$", (path.parent / target).read_text()
+            )
 
 
 @pytest.mark.parametrize("path", WITH_EXAMPLES, ids=lambda path: str(path.relative_to(ROOT)))

@@ -34,8 +34,10 @@ def _find(request_id: str, read: Reader, place: str) -> tuple[Recommendation, li
 
 def explain_from_folder(request_id: str, folder: Path) -> str:
     def read(topic: str) -> Iterable[bytes]:
-        with (folder / f"{topic}.jsonl").open("rb") as lines:
-            yield from lines
+        # A server's logs have a folder for each period.
+        for path in (*folder.glob(f"{topic}.jsonl"), *sorted(folder.glob(f"*/{topic}.jsonl"))):
+            with path.open("rb") as lines:
+                yield from lines
 
     return explain(*_find(request_id, read, str(folder)), {})
 

@@ -4,7 +4,19 @@ import gc
 
 import typer
 
-from slatepace.cli import backtest, bus, compile, demo, experiment, feed, operations, replay, simulate, train
+from slatepace.cli import (
+    backtest,
+    bus,
+    compile,
+    demo,
+    experiment,
+    feed,
+    operations,
+    replay,
+    serve,
+    simulate,
+    train,
+)
 from slatepace.cli.errors import reported_plainly
 
 app = typer.Typer(
@@ -23,6 +35,7 @@ def main(context: typer.Context) -> None:
 
 
 demo.register(app)
+serve.register(app)
 train.register(app)
 replay.register(app)
 backtest.register(app)

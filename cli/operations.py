@@ -33,7 +33,8 @@ def forget(
 def explain(
     request_id: Annotated[str, typer.Argument(metavar="REQUEST_ID")],
     replay: Annotated[
-        Path | None, typer.Option("--from", metavar="DIR", help="A replay's output, in place of Kafka.")
+        Path | None,
+        typer.Option("--from", metavar="DIR", help="The logs of replay or serve, in place of Kafka."),
     ] = None,
     broker: Broker = None,
     since: Since = None,

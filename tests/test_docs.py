@@ -14,7 +14,7 @@ from slatepace.schemas.policy import Policy
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-PACKAGES = ("schemas", "engine", "state", "ranking", "agents", "files", "streams", "backtest", "cli")
+PACKAGES = ("schemas", "engine", "state", "ranking", "agents", "files", "streams", "web", "backtest", "cli")
 WITH_EXAMPLES = [
     path for name in PACKAGES for path in sorted((ROOT / name).rglob("*.py")) if ">>> " in path.read_text()
 ]

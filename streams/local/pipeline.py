@@ -45,14 +45,17 @@ class Pipeline:
         for policy in policies:
             self.snapshot.put_policy(policy)
         self.stores: list[dict[str, bytes]] = [{} for _ in range(partitions)]
-        self.partitions = [
-            Partition(number, self.snapshot, store, watcher) for number, store in enumerate(self.stores)
-        ]
-        self._batch = RequestBatch(self.snapshot)
+        self._open([Partition(n, self.snapshot, store, watcher) for n, store in enumerate(self.stores)])
         self.builds_fronts = builds_fronts
-        self._queues: list[list[Delivery]] = [[] for _ in range(partitions)]
         self._offset = self._changes = self._changes_refreshed = 0
         self._clock = self._refreshed_at = NEVER
+
+    def _open(self, partitions: list[Partition]) -> None:
+        self.partitions, self._batch = partitions, RequestBatch(self.snapshot)
+        self._queues: list[list[Delivery]] = [[] for _ in partitions]
+
+    def partition_of(self, message: router.UserMessage) -> Partition:
+        return self.partitions[router.partition_of(message, len(self.partitions))]
 
     def feed(self, messages: Iterable[router.UserMessage | Item]) -> Iterator[Output]:
         """As `handle`, but the first request sees statistics that are wholly up to date."""
@@ -89,20 +92,21 @@ class Pipeline:
                     self._clock = message.timestamp
             self._offset += 1
             routed = cast(router.UserMessage, message)
-            queues[router.partition_of(routed, len(queues))].append(Delivery(routed, self._offset))
+            queues[router.partition_of(routed, len(queues))].append(self._delivery(routed, received_at))
             if self._offset % MOST_QUEUED == 0:
                 yield from self._drain()
         yield from self._drain()
+
+    def _delivery(self, message: router.UserMessage, received_at: float) -> Delivery:
+        return Delivery(message, self._offset)
 
     def preview(self, request: Request, policy: Policy | None = None) -> Answer:
         """The answer that a request would get now, under its own policy or this one. It leaves no trace."""
         self.snapshot.check_surface(request)
         if self._is_refresh_due(request) or (request.timestamp or 0) >= self._refreshed_at + REFRESH_EVERY:
             self._refresh_statistics()
-        partition = self.partitions[router.partition_of(request, len(self.partitions))]
-        return partition.preview(
-            request, self.snapshot.surface_of(policy).variant_for(request) if policy else None
-        ).answer
+        variant = self.snapshot.surface_of(policy).variant_for(request) if policy else None
+        return self.partition_of(request).preview(request, variant).answer
 
     def _is_refresh_due(self, request: Request) -> bool:
         if self._refreshed_at == NEVER or self._changes > (1 + REFRESH_GROWTH) * self._changes_refreshed:
@@ -126,14 +130,24 @@ class Pipeline:
         yield from self._drain()
         self._refresh_statistics()
         self._refreshed_at, self._changes_refreshed = max(self._clock, 0), self._changes
-        for number, partition in enumerate(self.partitions if self.builds_fronts else ()):
+        for job in filter(None, self.front_jobs(max(self._clock, 0)) if self.builds_fronts else ()):
+            self.snapshot.put_front(built := front_job.build(job))
+            yield built
+
+    def refresh_in_steps(self) -> Iterator[None]:
+        """Brings the statistics up to date between messages, so that no request has to wait for that."""
+        self._checkpoint()
+        self._refreshed_at, self._changes_refreshed = max(self._clock, 0), self._changes
+        return self.snapshot.refresh_in_steps()
+
+    def front_jobs(self, now: float) -> Iterator[front_job.FrontJob | None]:
+        """The jobs that are due, with None between slow steps."""
+        for number, partition in enumerate(self.partitions):
 
             def owns(group: str, number: int = number) -> bool:
                 return router.builder_of(group, len(self.partitions)) == number
 
-            for job in filter(None, partition.front_jobs(max(self._clock, 0), owns)):
-                self.snapshot.put_front(built := front_job.build(job))
-                yield built
+            yield from partition.front_jobs(now, owns)
 
     def _refresh_statistics(self) -> None:
         for partition in self.partitions:

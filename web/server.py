@@ -1,0 +1,129 @@
+"""The HTTP server, on aiohttp: it lets calls in within the limits, and drains when it stops."""
+
+import asyncio
+import logging
+import resource
+import socket
+import time
+from functools import partial
+from typing import Any
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from prometheus_client import Counter, Histogram
+
+from slatepace.schemas.errors import MessageError, SettingsError
+from slatepace.streams.backend import Backend, Overloaded, Unavailable
+from slatepace.web.access import require, role_of
+from slatepace.web.bodies import BodyReader, read_body
+from slatepace.web.handlers import Call, Handlers, json_response
+from slatepace.web.openapi import openapi_json
+from slatepace.web.problems import response_for
+from slatepace.web.routes import ROUTES, Route
+from slatepace.web.settings import ApiSettings
+
+log = logging.getLogger(__name__)
+
+MOST_CONNECTIONS, MOST_CALLS = 4096, 1024
+# For a connection's next headers. Load balancers keep theirs for 60 s, and should be the ones to close.
+IDLE_SECONDS = 75
+UNREAD_SECONDS = 30
+DRAIN_SECONDS = 10
+
+SECONDS = (0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+CALLS = Counter("slatepace_http_calls", "HTTP calls answered", ["call", "status"])
+LATENCY = Histogram(
+    "slatepace_http_seconds", "From a call's headers to its answer", ["call"], buckets=SECONDS
+)
+
+
+class _Refusal(asyncio.Protocol):
+    """Stands in for a connection beyond the limit."""
+
+    def connection_made(self, transport: Any) -> None:
+        transport.write(b"HTTP/1.1 503 \r\nRetry-After: 1\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
+        transport.close()
+
+
+class Server:
+    def __init__(self, backend: Backend, settings: ApiSettings) -> None:
+        self._settings, self._handlers, self._bodies = settings, Handlers(backend), BodyReader()
+        self._calls = 0
+        self._is_draining = False
+        app = web.Application(middlewares=[self._as_problems])
+        for route in ROUTES:
+            # By default an id could not hold a brace.
+            path = route.path.replace("}", ":[^/]+}")
+            app.router.add_route(route.method, path, partial(self._serve, route), name=route.handler.__name__)
+        app.router.add_get("/openapi.json", self._describe, name="get_openapi")
+        # aiohttp would log each malformed request with its bytes, which may hold a token.
+        logging.getLogger("aiohttp.server").setLevel(logging.CRITICAL)
+        self._runner = web.AppRunner(
+            app, access_log=None, keepalive_timeout=IDLE_SECONDS, auto_decompress=False, shutdown_timeout=1
+        )
+
+    async def start(self) -> None:
+        await self._runner.setup()
+        handler = self._runner.server
+        assert handler
+        # The tables need file descriptors too.
+        most = min(MOST_CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
+        try:
+            self._listener = await asyncio.get_running_loop().create_server(
+                lambda: handler() if len(handler.connections) < most else _Refusal(),
+                self._settings.host,
+                self._settings.port,
+                backlog=1024,
+            )
+        except (OSError, OverflowError) as error:
+            raise SettingsError(f"cannot listen on {self._settings.api}: {error}") from None
+        for each in self._listener.sockets if hasattr(socket, "TCP_USER_TIMEOUT") else ():
+            each.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, UNREAD_SECONDS * 1000)
+        host, port, *_ = self._listener.sockets[0].getsockname()
+        log.info("listening", extra={"fields": {"host": host, "port": port}})
+
+    async def drain(self) -> None:
+        """Answers the calls that have begun. From now on any other gets 503, and its connection is closed."""
+        self._is_draining, latest = True, time.monotonic() + DRAIN_SECONDS
+        while self._calls and time.monotonic() < latest:
+            await asyncio.sleep(0.01)
+
+    async def close(self) -> None:
+        self._listener.close()
+        await self._runner.cleanup()
+
+    @web.middleware
+    async def _as_problems(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        began = time.monotonic()
+        self._calls += 1
+        try:
+            if self._is_draining:
+                raise Unavailable("this server is stopping")
+            if self._calls > MOST_CALLS:
+                raise Overloaded(f"{MOST_CALLS:,} calls are being worked on")
+            response = await handler(request)
+        except Exception as error:
+            response = response_for(error)
+        finally:
+            self._calls -= 1
+        if self._is_draining:
+            response.force_close()
+        name = request.match_info.route.name or "unknown"
+        CALLS.labels(name, response.status).inc()
+        LATENCY.labels(name).observe(time.monotonic() - began)
+        return response
+
+    async def _serve(self, route: Route, request: web.Request) -> web.Response:
+        require(route.role, role := role_of(request, self._settings))
+        if request.query_string and (unknown := request.query.keys() - route.options):
+            raise MessageError(f"{min(unknown):.60}: unknown query parameter")
+        size = self._bodies.admit(request, route.media_types, route.most_bytes) if route.takes else 0
+        try:
+            body = await read_body(request, route.most_bytes) if route.takes else b""
+            return await route.handler(self._handlers, Call(request, role, body))
+        finally:
+            self._bodies.release(size)
+
+    async def _describe(self, request: web.Request) -> web.Response:
+        role_of(request, self._settings)
+        return json_response(openapi_json())

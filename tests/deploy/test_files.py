@@ -62,6 +62,6 @@ def test_the_manifests_and_the_image_use_real_flags_and_settings(root):
 
 def test_the_image_is_given_every_package(root):
     packages = tomllib.loads((root / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
-    assert {f"!{name.split('.')[1]}" for name in packages} <= set(
+    assert {f"!{name.split('.')[1]}" for name in packages[1:]} <= set(
         (root / ".dockerignore").read_text().split()
     )

@@ -1,14 +1,10 @@
-"""The decode agent: ranks requests in batches, and applies the effects of serving them."""
+"""The decode agent: ranks requests in batches. `effects.py` applies what serving them changes."""
 
 from collections.abc import Callable
 
-from slatepace.agents.front import FrontAgent
-from slatepace.agents.preference import note_trial
 from slatepace.ranking.query import Query
 from slatepace.ranking.rank import Ranking, rank
-from slatepace.schemas.fields import DAY
 from slatepace.state.snapshot import Snapshot
-from slatepace.state.tables import Tables
 
 LARGEST_BATCH = 64
 # Each request of a batch holds a few arrays as long as its candidates.
@@ -41,19 +37,3 @@ class RequestBatch:
             self._waiting, self._candidates, self.users = [], 0, set()
             for receive, ranking in zip(receivers, rank(queries, self._snapshot), strict=True):
                 receive(ranking)
-
-
-def apply_effects(ranking: Ranking, tables: Tables, fronts: FrontAgent, offset: int) -> None:
-    """Records that a slate was served, as the message at this inbox offset."""
-    query, effects = ranking.slate.query, ranking.effects
-    if effects.traffic:
-        tables.partition_state.traffic[query.variant.name] = effects.traffic
-    if effects.measures:
-        tables.partition_state.served.add(query.variant.name, int(query.now // DAY), effects.measures)
-        tables.has_served = True
-    if effects.sample:
-        fronts.note_pool(query.group, query.variant, effects.sample)
-    user = query.user
-    if effects.lean is not None and user.user_id and user.offset < offset:
-        note_trial(user, query.now, query.request.request_id, effects.lean)
-        tables.put_user(user.user_id, user)

@@ -1,12 +1,12 @@
 """Runs the agents over one partition of the inbox, applying each message once."""
 
 from collections.abc import Callable, Iterable, Iterator
-from copy import deepcopy
 from functools import partial
 from typing import NamedTuple
 
 from slatepace.agents import forgetting, group, preference
-from slatepace.agents.decode import RequestBatch, apply_effects
+from slatepace.agents.decode import RequestBatch
+from slatepace.agents.effects import ServedRequest, StoredEffects, apply_at_once
 from slatepace.agents.front import FrontAgent
 from slatepace.agents.front_job import FrontJob
 from slatepace.agents.router import UserMessage
@@ -15,7 +15,7 @@ from slatepace.ranking.decode import DecodedSlate
 from slatepace.ranking.query import Query
 from slatepace.ranking.rank import Ranking, rank
 from slatepace.schemas.inputs import Event, Expire, Forget, Request
-from slatepace.state.records import NEVER, USER_PREFIX, User, decode
+from slatepace.state.records import NEVER, USER_PREFIX, User, decode, encode
 from slatepace.state.snapshot import Snapshot, Variant
 from slatepace.state.tables import Checkpoint, Store, Tables
 from slatepace.state.user import group_of
@@ -32,7 +32,7 @@ class Origin(NamedTuple):
 class Delivery(NamedTuple):
     """A message and its `offset`, which rises within the partition and is the same on a redelivery."""
 
-    message: UserMessage
+    message: UserMessage | ServedRequest
     offset: int
     origin: Origin | None = None
     stale: bool = False
@@ -81,6 +81,9 @@ class Partition:
                     is_stale,
                 )
                 batch.add(query, partial(self._answer, answers, offset if is_new else None))
+            elif isinstance(message, ServedRequest):
+                if is_new:
+                    self._apply_served(message, offset, origin)
             elif is_new:
                 self._erase(message, offset, origin)
         return answers
@@ -141,17 +144,31 @@ class Partition:
         self.tables.put_user(message.user_id, remains)
         self._fronts.forget_user(message.user_id)
 
+    def _apply_served(self, served: ServedRequest, offset: int, origin: Origin | None) -> None:
+        for event in served.events():
+            self._apply(event, offset, origin, True)
+        for effects in served.slates:
+            effects.apply(served.user_id, self.tables, offset)
+
     def preview(self, request: Request, variant: Variant | None = None) -> Ranking:
-        """Ranks a request and changes nothing. Its own events go onto a copy of the user."""
-        user, events = self._user_of(request), request.events if request.known_user else []
-        if events:
-            user = deepcopy(user)
+        """Ranks a request and changes nothing."""
+        return rank([self.query_for(request, variant)], self.snapshot)[0]
+
+    def query_for(self, request: Request, variant: Variant | None = None) -> Query:
+        """The query of a request that is outside the inbox. Its own events go onto a copy of the user."""
+        user = self.tables.peek_user(request.known_user) if request.known_user else User()
+        if events := request.events if request.known_user else []:
+            user = decode(User, encode(user))
         for event in events:
             is_barred = forgetting.is_barred(user, event.timestamp, event.timestamp)
             if not is_barred and not preference.is_repeat(user, event, True):
                 preference.learn(user, preference.observe(event, self.snapshot), self.snapshot)
-        query = Query.of(request, user, self.snapshot, self.tables.partition_state, variant)
-        return rank([query], self.snapshot)[0]
+        return Query.of(request, user, self.snapshot, self.tables.partition_state, variant)
+
+    def note_served(self, ranking: Ranking) -> None:
+        """For a request that was answered outside the inbox, and whose `ServedRequest` is on its way."""
+        for row in ranking.rows or [ranking]:
+            apply_at_once(row, self.tables, self._fronts)
 
     def _user_of(self, request: Request) -> User:
         return self.tables.user(request.known_user) if request.known_user else User()
@@ -160,7 +177,8 @@ class Partition:
         """`offset` is None for a request that has been counted before."""
         for row in ranking.rows or [ranking]:
             if offset is not None:
-                apply_effects(row, self.tables, self._fronts, offset)
+                apply_at_once(row, self.tables, self._fronts)
+                StoredEffects.of(row).apply(row.slate.query.request.known_user, self.tables, offset)
             if self._watcher:
                 self._watcher(row.slate)
         answers.append(ranking.answer)

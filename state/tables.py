@@ -77,6 +77,15 @@ class Tables:
             self._users[user_id] = self._load(User, user_key(user_id))
         return self._users[user_id]
 
+    def peek_user(self, user_id: str) -> User:
+        """For reading only. The record is not held until the next checkpoint, which may never come."""
+        if user_id in self._users:
+            return self._users[user_id]
+        user = self._load(User, key := user_key(user_id))
+        if size := self._loaded_sizes.pop(key):
+            self._recent.put(key, user, size)
+        return user
+
     def put_user(self, user_id: str, user: User) -> None:
         self._users[user_id] = user
         self._changed_users.add(user_id)

@@ -1,0 +1,75 @@
+"""Applies the effects of serving a slate.
+
+A worker answers an HTTP request outside its inbox. It then calls `apply_at_once`, and sends the rest to the
+inbox as a `ServedRequest`, to be applied once like any message.
+"""
+
+from typing import Self
+
+import msgspec
+
+from slatepace.agents.front import FrontAgent
+from slatepace.agents.preference import note_trial
+from slatepace.ranking.rank import Ranking
+from slatepace.schemas.fields import DAY
+from slatepace.schemas.inputs import Event, Request
+from slatepace.state.tables import Tables
+
+
+class StoredEffects(msgspec.Struct, omit_defaults=True, gc=False):
+    """The effects of one slate that add to stored records. It may gain fields with defaults."""
+
+    variant: str
+    request_id: str
+    now: float
+    measures: dict[str, float] = {}
+    lean: str | None = None
+
+    @classmethod
+    def of(cls, ranking: Ranking) -> Self:
+        query, effects = ranking.slate.query, ranking.effects
+        return cls(query.variant.name, query.request.request_id, query.now, effects.measures, effects.lean)
+
+    def apply(self, user_id: str | None, tables: Tables, offset: int) -> None:
+        """As the message at this inbox offset."""
+        if self.measures:
+            tables.partition_state.served.add(self.variant, int(self.now // DAY), self.measures)
+            tables.has_served = True
+        if (
+            self.lean is not None
+            and user_id
+            and (user := tables.user(user_id)).user_id
+            and user.offset < offset
+        ):
+            note_trial(user, self.now, self.request_id, self.lean)
+            tables.put_user(user_id, user)
+
+
+def apply_at_once(ranking: Ranking, tables: Tables, fronts: FrontAgent) -> None:
+    """The effects that the next slate depends on, and those that are kept only in memory."""
+    query, effects = ranking.slate.query, ranking.effects
+    if effects.traffic:
+        tables.partition_state.traffic[query.variant.name] = effects.traffic
+    if effects.sample:
+        fronts.note_pool(query.group, query.variant, effects.sample)
+
+
+class ServedRequest(msgspec.Struct, omit_defaults=True, gc=False):
+    """A request that has been answered, as JSON, with the effects of its slate or of each of its rows."""
+
+    user_id: str | None
+    request: bytes
+    slates: list[StoredEffects]
+    has_events: bool = False
+
+    @classmethod
+    def of(cls, request: Request, payload: bytes, ranking: Ranking) -> Self:
+        slates = [StoredEffects.of(row) for row in ranking.rows or [ranking]]
+        return cls(request.known_user, payload, slates, request.personalize and bool(request.events))
+
+    def events(self) -> list[Event]:
+        return Request.from_json(self.request).events if self.has_events else []
+
+
+encode_served = msgspec.msgpack.Encoder().encode
+decode_served = msgspec.msgpack.Decoder(ServedRequest).decode

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
         SlatepaceError,
         StateError,
     )
-    from slatepace.schemas.inputs import Event, Item, Request
+    from slatepace.schemas.inputs import Event, Item, ItemUpdate, Request
     from slatepace.schemas.outputs import DeadLetter, Front, Pacing, Recommendation
     from slatepace.schemas.policy import Policy
     from slatepace.streams.kafka.client import Client
@@ -32,6 +32,7 @@ __all__ = [
     "FileError",
     "Front",
     "Item",
+    "ItemUpdate",
     "MessageError",
     "ModelError",
     "Pacing",

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from slatepace.schemas.errors import MessageError, describe
 from slatepace.schemas.fields import MAX_MESSAGE_BYTES, refuse_future
-from slatepace.schemas.inputs import Event, Expire, Forget, Item, Request
+from slatepace.schemas.inputs import Event, Expire, Forget, Item, ItemUpdate, Request
 from slatepace.schemas.policy import Policy
 
 PARTITIONS = 8
@@ -37,7 +37,7 @@ def check(topic: str, payload: bytes, received_at: float) -> Event | Request | I
 
 def check_time(message: Any, received_at: float) -> None:
     """Refuses a message that is dated far ahead, beside which everything later would look old."""
-    if type(message) is Item:
+    if type(message) is Item or type(message) is ItemUpdate:
         refuse_future(message.updated_at or 0, received_at, "updated_at")
     elif type(message) is Event:
         refuse_future(message.timestamp, received_at)

@@ -13,6 +13,7 @@ from slatepace.files.log import open_topic
 from slatepace.files.mapping import Mapping
 from slatepace.files.policy import read_policy
 from slatepace.files.topics import read_messages
+from slatepace.files.updates import UpdateFile
 from slatepace.schemas.errors import MessageError
 from slatepace.schemas.outputs import DeadLetter
 from slatepace.streams.kafka.client import Client, encode
@@ -22,7 +23,7 @@ from slatepace.streams.kafka.topics import INPUTS
 def file_messages(topic: str, path: Path, mapping: Mapping) -> Iterable[BaseModel]:
     if topic == "policy":
         return [read_policy(path)]
-    opened = open_topic(topic, path, mapping)
+    opened = UpdateFile(path, mapping) if topic == "item-updates" else open_topic(topic, path, mapping)
     return chain(opened, opened.dead_letters)
 
 

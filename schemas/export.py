@@ -4,13 +4,14 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from slatepace.schemas.inputs import Event, Item, Request
+from slatepace.schemas.inputs import Event, Item, ItemUpdate, Request
 from slatepace.schemas.outputs import DeadLetter, Front, Pacing, Recommendation
 from slatepace.schemas.policy import Policy
 
 TOPIC_MODELS: dict[str, type[BaseModel]] = {
     "events": Event,
     "items": Item,
+    "item-updates": ItemUpdate,
     "requests": Request,
     "policy": Policy,
     "fronts": Front,

@@ -65,7 +65,8 @@ def as_epoch_seconds(value: Any) -> float:
         moment = datetime.fromisoformat(value.isoformat() if isinstance(value, date) else value)
     except (TypeError, ValueError):
         raise ValueError("should be an ISO 8601 time, or epoch seconds or milliseconds") from None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    # The year 9999, once written as seconds, would be read back as milliseconds in 1978.
+    return min(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), MILLISECONDS_FROM - 1)
 
 
 def refuse_future(timestamp: float, now: float, field: str = "timestamp") -> None:

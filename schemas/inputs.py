@@ -1,11 +1,12 @@
 """The messages that a team sends."""
 
+import math
 import re
 import secrets
 from contextlib import suppress
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_serializer, model_validator
 
 from slatepace.schemas.candidates import Candidates, read_entries
 from slatepace.schemas.fields import (
@@ -22,6 +23,7 @@ from slatepace.schemas.fields import (
     Text,
     Time,
     as_text,
+    plain_name,
 )
 from slatepace.schemas.match import Match
 from slatepace.schemas.spelling import near_spelling
@@ -64,16 +66,12 @@ class Event(BaseModel):
         return self
 
 
-class Item(BaseModel):
-    """A catalogue entry. A team's own fields are kept, and rules can match them.
+def _without_defaults(schema: dict[str, Any]) -> None:
+    for field in schema["properties"].values():
+        field.pop("default", None)
 
-    Raises:
-        pydantic.ValidationError: A field is invalid. `Ranker` and `Client` raise `MessageError`.
 
-    >>> Item(item_id="a", tags="indie", brand="house").tags
-    ['indie']
-    """
-
+class _ItemFields(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     item_id: Id
@@ -87,6 +85,51 @@ class Item(BaseModel):
     available: bool | None = True
     expires_at: Time | None = None
     updated_at: Time | None = None
+
+
+class Item(_ItemFields):
+    """A catalogue entry. A team's own fields are kept, and rules can match them.
+
+    Raises:
+        pydantic.ValidationError: A field is invalid. `Ranker` and `Client` raise `MessageError`.
+
+    >>> Item(item_id="a", tags="indie", brand="house").tags
+    ['indie']
+    """
+
+
+class ItemUpdate(_ItemFields):
+    """Changes the fields that it gives of one listed item. Null removes a field.
+
+    Raises:
+        pydantic.ValidationError: A field is invalid. `Ranker` and `Client` raise `MessageError`.
+
+    >>> ItemUpdate(item_id="a", stock=3, author=None).model_dump()
+    {'item_id': 'a', 'author': None, 'stock': 3}
+    """
+
+    model_config = ConfigDict(json_schema_extra=_without_defaults)
+
+    @model_serializer
+    def _given(self) -> dict[str, Any]:
+        """A default or a dropped null would change what the update means."""
+        return {name: value for name, value in self if name in self.model_fields_set}
+
+    def applied_to(self, item: Item | None) -> Item | None:
+        """The item as changed, or None if there is no item or it is newer than this update."""
+        given = self._given()
+        if self.updated_at is None:
+            # The item keeps its time, so that late copies of older versions stay out.
+            given.pop("updated_at", None)
+        if item is None or (item.updated_at or 0) > given.get("updated_at", math.inf):
+            return None
+        own = item.model_extra or {}
+        # Rules read `Price` for `price`, so the old spelling must not keep the old value.
+        respelt = {plain_name(name) for name in given if name not in own}
+        kept = {name: value for name, value in item if name not in own or plain_name(name) not in respelt}
+        return Item.model_validate(
+            {name: value for name, value in (kept | given).items() if value is not None}
+        )
 
 
 LONG_REQUEST_BYTES = 4000

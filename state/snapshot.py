@@ -9,7 +9,7 @@ from slatepace.engine.hashing import stable_fraction
 from slatepace.engine.models.scorer import Model
 from slatepace.schemas.errors import MessageError
 from slatepace.schemas.fields import POSITIVE_TYPES
-from slatepace.schemas.inputs import Item, Request
+from slatepace.schemas.inputs import Item, ItemUpdate, Request
 from slatepace.schemas.outputs import Front, front_key
 from slatepace.schemas.policy import DEFAULT_SURFACE, Arm, Policy
 from slatepace.schemas.spelling import near_spelling
@@ -78,6 +78,10 @@ class Snapshot:
 
     def put_item(self, item: Item) -> None:
         self.catalogue.put(item)
+
+    def update_item(self, update: ItemUpdate) -> None:
+        if item := update.applied_to(self.catalogue.get(update.item_id)):
+            self.put_item(item)
 
     def remove_item(self, item_id: str, updated_at: float | None = None) -> None:
         self.catalogue.remove(item_id, updated_at)

@@ -14,7 +14,8 @@ from pydantic import BaseModel, ValidationError
 from slatepace.agents.router import check_time
 from slatepace.files.policy import read_policy
 from slatepace.schemas.errors import FileError, MessageError, PolicyError, describe
-from slatepace.schemas.inputs import Event, Item
+from slatepace.schemas.export import TOPIC_MODELS
+from slatepace.schemas.inputs import Item, ItemUpdate
 from slatepace.schemas.policy import Policy
 from slatepace.streams.local.frames import column_values
 
@@ -42,7 +43,9 @@ def checked(kind: type[M], given: Any, place: str = "", extra: Literal["forbid"]
             )
         # A model is copied, so that its owner cannot change it under the agents.
         message = (
-            given.model_copy(deep=kind is Item) if isinstance(given, kind) else kind.model_validate(given)
+            given.model_copy(deep=kind in (Item, ItemUpdate))
+            if isinstance(given, kind)
+            else kind.model_validate(given)
         )
         check_time(message, time.time())
     except ValidationError as error:
@@ -53,7 +56,7 @@ def checked(kind: type[M], given: Any, place: str = "", extra: Literal["forbid"]
 
 
 def messages_of(kind: type[M], given: Any) -> list[M]:
-    topic = "events" if kind is Event else "items"
+    topic = next(name for name, model in TOPIC_MODELS.items() if model is kind)
     if isinstance(given, str | os.PathLike):
         given = _from_file(topic, Path(given))
     elif isinstance(given, Mapping | BaseModel):
@@ -62,14 +65,19 @@ def messages_of(kind: type[M], given: Any) -> list[M]:
         frame = nw.from_native(given, eager_only=True)
         rows = zip(*map(column_values, frame.iter_columns()), strict=True)
         given = (dict(zip(frame.columns, row, strict=True)) for row in rows)
+        if kind is ItemUpdate:
+            # A frame has a null wherever a row says nothing, which must not erase the field.
+            given = ({name: value for name, value in row.items() if value is not None} for row in given)
     return [checked(kind, each, f"{topic}[{index}]: ") for index, each in enumerate(given)]
 
 
 def _from_file(topic: str, path: Path) -> Iterable[Any]:
     from slatepace.files.log import open_topic  # the log reader is slow to import
     from slatepace.files.mapping import load_mapping
+    from slatepace.files.updates import UpdateFile
 
-    messages = open_topic(topic, path, load_mapping(None))
+    mapping = load_mapping(None)
+    messages = UpdateFile(path, mapping) if topic == "item-updates" else open_topic(topic, path, mapping)
     if letters := messages.dead_letters:
         more = f" (and {len(letters) - 1:,} more lines cannot be used)" if letters[1:] else ""
         raise FileError(f"{path}, line {letters[0].offset}: {letters[0].reason}{more}")

@@ -12,7 +12,7 @@ from slatepace.ranking.answer import Answer
 from slatepace.ranking.decode import DecodedSlate
 from slatepace.schemas.errors import MessageError
 from slatepace.schemas.fields import MINUTE
-from slatepace.schemas.inputs import Event, Item, Request
+from slatepace.schemas.inputs import Event, Item, ItemUpdate, Request
 from slatepace.schemas.outputs import DeadLetter, Front
 from slatepace.schemas.policy import Policy
 from slatepace.state.records import NEVER
@@ -57,12 +57,12 @@ class Pipeline:
     def partition_of(self, message: router.UserMessage) -> Partition:
         return self.partitions[router.partition_of(message, len(self.partitions))]
 
-    def feed(self, messages: Iterable[router.UserMessage | Item]) -> Iterator[Output]:
+    def feed(self, messages: Iterable[router.UserMessage | Item | ItemUpdate]) -> Iterator[Output]:
         """As `handle`, but the first request sees statistics that are wholly up to date."""
         self._refreshed_at = NEVER
         return self.handle(messages)
 
-    def handle(self, messages: Iterable[router.UserMessage | Item]) -> Iterator[Output]:
+    def handle(self, messages: Iterable[router.UserMessage | Item | ItemUpdate]) -> Iterator[Output]:
         """Everything given is applied, and every request answered, by the time that this ends."""
         queues, received_at = self._queues, time.time()
         for message in messages:
@@ -87,6 +87,10 @@ class Pipeline:
                 if type(message) is Item:
                     yield from self._drain()
                     self.snapshot.put_item(message)
+                    continue
+                if type(message) is ItemUpdate:
+                    yield from self._drain()
+                    self.snapshot.update_item(message)
                     continue
                 if type(message) is Event and message.timestamp > self._clock:
                     self._clock = message.timestamp

@@ -13,7 +13,7 @@ from slatepace.agents.router import UserMessage
 from slatepace.engine.models.scorer import Model
 from slatepace.files.models import load_model
 from slatepace.ranking.answer import Answer
-from slatepace.schemas.inputs import Event, Forget, Item, Request
+from slatepace.schemas.inputs import Event, Forget, Item, ItemUpdate, Request
 from slatepace.schemas.outputs import Recommendation
 from slatepace.streams.local.arguments import Messages, PolicyLike, checked, messages_of, policy_of
 from slatepace.streams.local.frames import ScoreFrame
@@ -93,6 +93,26 @@ class Ranker:
         {'unavailable': 1}
         """
         self._send(messages_of(Item, items))
+
+    def update_items(self, updates: Messages) -> None:
+        """Changes some fields of listed items, and leaves the others. None removes a field.
+
+        An update is ignored if its item is unknown or withdrawn, or has a later `updated_at`.
+
+        Args:
+            updates: A dict or an `ItemUpdate`, an iterable of those, a data frame or a file. An empty cell
+                of a frame or a table changes nothing.
+
+        Raises:
+            MessageError: An update is invalid.
+            FileError: The file, or a line of it, cannot be read.
+
+        >>> ranker = Ranker(items=[{"item_id": "a", "tags": ["indie"], "stock": 0}])
+        >>> ranker.update_items({"item_id": "a", "stock": 5})
+        >>> len(ranker.rank(user_id="ann", filter={"tags": "indie", "stock": {"gt": 0}}).items)
+        1
+        """
+        self._send(messages_of(ItemUpdate, updates))
 
     def remove_items(self, item_ids: str | int | Iterable[str | int]) -> None:
         """Withdraws items, also from requests that list them.
@@ -198,7 +218,7 @@ class Ranker:
         frame, shared = ScoreFrame(scores), {"k": k, "timestamp": time.time()} | request
         return frame.chosen(self._send([_request_of(shared | own) for own in frame.requests()]))
 
-    def _send(self, messages: Sequence[UserMessage | Item]) -> list[Recommendation]:
+    def _send(self, messages: Sequence[UserMessage | Item | ItemUpdate]) -> list[Recommendation]:
         with self._lock:
             for message in messages:
                 if type(message) is Request:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from slatepace.engine.decoding.traffic import TrafficPace
 from slatepace.schemas.inputs import Request, Row
 from slatepace.schemas.policy import Policy
+from slatepace.schemas.rules import RuleSpec
 from slatepace.state.records import PartitionState, User
 from slatepace.state.snapshot import Snapshot, Variant
 from slatepace.state.user import group_of
@@ -16,6 +17,7 @@ class Query(NamedTuple):
 
     `traffic` is the progress of the policy's traffic quotas. A stale query has waited too long, and gets a
     cheap answer. The query of a page's `row` has the items that earlier rows put `on_page`.
+    With `without`, it asks what the slate would be if those rules were gone and all else stayed the same.
     """
 
     request: Request
@@ -27,6 +29,7 @@ class Query(NamedTuple):
     is_stale: bool
     row: Row | None = None
     on_page: Sequence[str] = ()
+    without: Sequence[RuleSpec] | None = None
 
     @classmethod
     def of(

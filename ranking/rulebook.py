@@ -137,7 +137,10 @@ class Rulebook:
 
 
 def rules_for(query: Query, items: ItemTable) -> RuleSet:
-    return query.variant.derived(Rulebook).rules(items, query)
+    rules = query.variant.derived(Rulebook).rules(items, query)
+    if query.without:
+        return RuleSet([rule for rule in rules.rules if rule.spec not in query.without], items, query.policy)
+    return rules
 
 
 def match_counts(snapshot: Snapshot, now: float) -> dict[str, int]:

@@ -82,6 +82,7 @@ def _ready_made_pool(scored: ScoredCandidates, explored: Exploration | None, sla
         or is_listed
         or query.variant.paces_traffic
         or query.request.anchor
+        or query.without is not None
         or scored.rules.boosts
     ):
         return None

@@ -1,6 +1,6 @@
 """Flags and printing that several commands share."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -48,9 +48,30 @@ def training_progress(epochs: int) -> Iterator[Callable[[int, float], None]]:
         progress.update(bar, completed=epochs)
 
 
+def _printable(text: str) -> str:
+    """Names and values are other people's text, which must not steer a terminal."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def print_lines(lines: Iterable[str], err: bool = False) -> None:
+    for line in lines:
+        typer.echo(_printable(line), err=err)
+
+
+def print_table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(*map(_printable, head), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(_printable, row))
+    # No cell is cut short to fit a terminal.
+    Console(markup=False, emoji=False, highlight=False, width=2000).print(table)
+
+
 def print_match_counts(counts: Mapping[str, int]) -> None:
     for name, count in counts.items():
-        typer.echo(f"Quota {name!r} matches {count:,} items.")
+        typer.echo(f"Rule {name!r} matches {count:,} items.")
 
 
 def print_dead_letters(letters: Sequence["DeadLetter"], kept_in: Path | None = None) -> None:

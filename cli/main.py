@@ -1,12 +1,16 @@
 """The `slatepace` command. Each command imports what it needs when it runs, so that help is quick."""
 
 import gc
+from collections import Counter
+from typing import Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 from slatepace.cli import (
     backtest,
     bus,
+    check,
     compile,
     demo,
     experiment,
@@ -18,6 +22,18 @@ from slatepace.cli import (
     train,
 )
 from slatepace.cli.errors import reported_plainly
+
+
+class Command(TyperCommand):
+    """A command that refuses a second value for a flag that takes one, rather than drop the first."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for flag, times in Counter(given).items():
+            if times > 1 and isinstance(flag, TyperOption) and not (flag.multiple or flag.is_flag):
+                ctx.fail(f"{flag.opts[0]} takes one value, and was given {times}.")
+        return super().parse_args(ctx, args)
+
 
 app = typer.Typer(
     help="Recommendation slates that meet changing quotas, on Kafka or over a log.",
@@ -38,6 +54,7 @@ demo.register(app)
 serve.register(app)
 train.register(app)
 replay.register(app)
+check.register(app)
 backtest.register(app)
 bus.register(app)
 operations.register(app)
@@ -45,3 +62,5 @@ feed.register(app)
 experiment.register(app)
 simulate.register(app)
 compile.register(app)
+for command in app.registered_commands:
+    command.cls = Command

@@ -31,17 +31,14 @@ def replay(
     from slatepace.files.log import open_log
     from slatepace.files.mapping import load_mapping
     from slatepace.files.models import load_model
-    from slatepace.files.policy import read_policy
+    from slatepace.files.policy import read_policies
     from slatepace.files.topics import read_messages
     from slatepace.ranking.rulebook import match_counts
-    from slatepace.schemas.errors import SettingsError
     from slatepace.schemas.outputs import Front
     from slatepace.streams.local.pipeline import Pipeline
     from slatepace.streams.local.replay import write_replay
 
-    policies = [read_policy(path) for path in policy or ()]
-    if len({each.name for each in policies}) < len(policies):
-        raise SettingsError("two policies have the same name; give each the name of its surface")
+    policies = read_policies(policy or ())
     pipeline = Pipeline(load_model(model, device) if model else None, policies, builds_fronts=fronts is None)
     for front in read_messages(fronts, Front) if fronts else ():
         pipeline.snapshot.put_front(front)

@@ -43,12 +43,10 @@ def serve(
         raise SettingsError("give --api and a port, as in: slatepace serve --api 8080")
     settings = WorkerSettings.read(data_dir=data_dir, model=model, device=device, listen=listen)
 
-    from slatepace.files.policy import read_policy
+    from slatepace.files.policy import read_policies
     from slatepace.web.standalone import run_server
 
-    policies, catalogue = [read_policy(path) for path in policy or ()], []
-    if len({each.name for each in policies}) < len(policies):
-        raise SettingsError("two policies have the same name; give each the name of its surface")
+    policies, catalogue = read_policies(policy or ()), []
     if items:
         from slatepace.files.log import open_log
         from slatepace.files.mapping import load_mapping

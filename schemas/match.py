@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from slatepace.schemas.fields import Number, as_epoch_seconds, as_seconds
+from slatepace.schemas.spelling import refuse_unknown_keys
 
 Scalar = bool | int | Number | str
 Scalars = Annotated[
@@ -30,6 +31,7 @@ class Condition(BaseModel):
     def _expand_shorthand(cls, given: Any) -> Any:
         if given == {}:
             raise ValueError("needs one of in, not, gt, gte, lt and lte")
+        refuse_unknown_keys(given, ("in", "not", "gt", "gte", "lt", "lte"))
         return given if isinstance(given, dict | Condition) else {"in": given}
 
     @field_validator("gt", "gte", "lt", "lte", mode="before")

@@ -7,6 +7,7 @@ from collections import Counter
 from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic_core import PydanticCustomError
 
 from slatepace.schemas.errors import describe
 from slatepace.schemas.fields import MINUTE, Duration, EventType, Id, ObjectiveName, Share, Text
@@ -137,7 +138,7 @@ class Policy(Section):
         total = sum(arm.share for arm in self.arm)
         if self.arm and not math.isclose(total, 1, abs_tol=1e-6):
             raise ValueError(f"the arms' shares add up to {total:g}, not 1")
-        for arm in self.arm:
+        for number, arm in enumerate(self.arm):
             if fixed := {"name", "version", "arm", "experiment", "positive_types"} & set(arm.policy):
                 raise ValueError(f"arm {arm.name!r}: policy.{min(fixed)} cannot differ between arms")
             if isinstance(learning := arm.policy.get("preferences"), dict) and "signals" in learning:
@@ -145,7 +146,9 @@ class Policy(Section):
             try:
                 self.changed(**arm.policy, arm=[])
             except ValidationError as error:
-                raise ValueError(f"arm {arm.name!r}: policy.{describe(error)}") from None
+                cause = f"arm {arm.name!r}: policy.{describe(error)}"
+                place = "arm", number, "policy", *error.errors()[0]["loc"]
+                raise PydanticCustomError("arm", "{cause}", {"cause": cause, "loc": place}) from None
         return self
 
     @property
@@ -156,6 +159,13 @@ class Policy(Section):
     def without(self, *rules: RuleSpec) -> "Policy":
         lists = rule_lists(self).items()
         return self.changed(**{key: [each for each in own if each not in rules] for key, own in lists})
+
+    def written_keys(self, with_nulls: bool = True) -> dict[str, Any]:
+        """The keys to store or send, as JSON. Under `extends`, one set to its default still counts."""
+        extends = bool(self.extends) or any(arm.extends for arm in self.arm)
+        return self.model_dump(
+            mode="json", exclude_unset=extends, exclude_defaults=not extends, exclude_none=not with_nulls
+        )
 
     def digest(self) -> str:
         content = json.dumps(self.model_dump(mode="json"), sort_keys=True)

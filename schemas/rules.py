@@ -1,14 +1,16 @@
 """The policy's rules about what a slate holds."""
 
 import math
+import re
 from fractions import Fraction
 from functools import lru_cache
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from slatepace.schemas.fields import DAY, HOUR, MAX_K, MINUTE, Duration, EventType, Number, Share, Text, Time
 from slatepace.schemas.match import Match
+from slatepace.schemas.spelling import refuse_unknown_keys
 
 Count = Annotated[int, Field(ge=0, le=MAX_K)]
 Total = Annotated[int, Field(ge=0, le=10**12)]
@@ -19,6 +21,12 @@ Wait = Literal["never", "always"] | Duration
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keys_are_known(cls, given: Any) -> Any:
+        refuse_unknown_keys(given, cls.model_fields)
+        return given
 
 
 def wait_seconds(wait: Wait) -> float:
@@ -58,6 +66,11 @@ class RuleSpec(Section):
                 f"rule {self.name!r}: starts_at {self.starts_at} is above ends_at {self.ends_at}"
             )
         return self
+
+    @property
+    def kind_name(self) -> str:
+        """What messages and reports call this kind of rule."""
+        return re.sub("(?<=.)(?=[A-Z])", " ", type(self).__name__).lower()
 
     @property
     def fields(self) -> list[str]:

@@ -1,7 +1,10 @@
 """Tells a misspelt name from one that is simply unknown."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from typing import Any
 
+from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
+from rapidfuzz import process
 from rapidfuzz.distance import OSA
 
 from slatepace.schemas.fields import MAX_ID_LENGTH, plain_name
@@ -23,3 +26,26 @@ def near_spelling(given: str, names: Iterable[str]) -> str | None:
         if OSA.distance(plain, real, score_cutoff=slips) <= slips:
             return name
     return None
+
+
+def nearest(given: str, names: Collection[str], most: int = 3) -> str:
+    """The names most like `given`, however unlike it they are, quoted for a message.
+
+    >>> nearest("Indy", ["rock", "indie", "india pale ale"], 2)
+    "'indie', 'india pale ale'"
+    """
+    found = process.extract(
+        given[:MAX_ID_LENGTH], names, scorer=OSA.normalized_similarity, processor=str.casefold, limit=most
+    )
+    return ", ".join(f"{name!r:.60}" for name, _, _ in found)
+
+
+def refuse_unknown_keys(given: Any, keys: Collection[str]) -> None:
+    """For a validator: fails at the first unknown key of a table, and names the nearest valid one."""
+    for key in map(str, given if isinstance(given, dict) else ()):
+        if key not in keys:
+            advice = {"nearest": nearest(key, list(keys), 1)}
+            fault = PydanticCustomError("unknown_key", "unknown key (the nearest is {nearest})", advice)
+            raise ValidationError.from_exception_data(
+                "keys", [InitErrorDetails(type=fault, loc=(key,), input=None)]
+            )

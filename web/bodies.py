@@ -13,6 +13,7 @@ from aiohttp import web
 from pydantic import StrictBool, TypeAdapter, ValidationError
 
 from slatepace.agents.router import check
+from slatepace.files.policy import parse_policy
 from slatepace.schemas.errors import MessageError, PolicyError, describe
 from slatepace.schemas.inputs import Request
 from slatepace.schemas.policy import Policy
@@ -156,7 +157,7 @@ def read_policy(body: bytes, media_type: str) -> Policy:
         raise PolicyError(f"policy: {len(body):,} bytes are more than the limit of {MOST_POLICY_BYTES:,}")
     try:
         if media_type == TOML:
-            body = as_json(Policy.model_validate(tomllib.loads(body.decode())))
+            body = as_json(parse_policy(body.decode()))
         return Policy.model_validate_json(bytes(_decoded(_whole, body)))
     except ValidationError as error:
         raise PolicyError(f"policy: {describe(error)}") from None

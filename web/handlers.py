@@ -1,6 +1,7 @@
 """What each call does. `serve` and `worker` differ only in the backend."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from http import HTTPStatus
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 from aiohttp import web
 from pydantic_core import to_json
 
+from slatepace.ranking.check import check_policy
 from slatepace.schemas.errors import MessageError
 from slatepace.schemas.inputs import Forget, Item
 from slatepace.schemas.policy import DEFAULT_SURFACE, Policy
@@ -78,10 +80,13 @@ class Handlers:
     async def put_policy(self, call: Call) -> web.Response:
         """Put a policy in force, for the surface that it names."""
         policy = bodies.read_policy(call.body, call.http.content_type)
+        found = check_policy(policy, self._backend.snapshot, time.time())
+        if call.http.query.get("force", "").casefold() != "true":
+            found.refuse_errors("?force=true")
         async with self._changing_policy:
             _refuse_if_changed(call, self._policy(policy.name))
             await self._backend.put_policy(policy)
-        return _policy_response(policy)
+        return _policy_response(policy, found.errors + found.warnings)
 
     async def delete_policy(self, call: Call) -> web.Response:
         """Remove a surface's policy. The default one goes back to having no rules."""
@@ -119,11 +124,11 @@ def _user_id(call: Call) -> str:
     return Forget(user_id=call.http.match_info["user_id"]).user_id
 
 
-def _policy_response(policy: Policy) -> web.Response:
+def _policy_response(policy: Policy, warnings: Sequence[str] = ()) -> web.Response:
     shown = {
         "version": policy.resolved_version(),
         "policy": policy.model_dump(mode="json", exclude_unset=True),
-    }
+    } | ({"warnings": warnings} if warnings else {})
     return json_response(to_json(shown), ETag=f'"{policy.digest()}"')
 
 

@@ -18,6 +18,7 @@ from slatepace.web.routes import ROUTES, Route
 
 TEXT = {"type": "string", "minLength": 1, "maxLength": MAX_ID_LENGTH}
 OPTIONS = {
+    "force": {"in": "query", "schema": TEXT, "description": "`true` allows a field that no item has."},
     "surface": {"in": "query", "schema": TEXT, "description": "Whose policy; `default` if left out."},
     "If-Match": {"in": "header", "schema": TEXT, "description": "The ETag or version to be replaced."},
 }

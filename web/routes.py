@@ -40,10 +40,11 @@ class Receipt(BaseModel):
 
 
 class PolicyInForce(BaseModel):
-    """A policy as it was sent, and the version that its answers carry."""
+    """A policy as it was sent, and the version that its answers carry. A PUT may have `warnings`."""
 
     version: str
     policy: Policy
+    warnings: list[str] = []
 
 
 class Route(NamedTuple):
@@ -72,7 +73,7 @@ ROUTES = [
     Route("POST", "/v1/items", Handlers.post_items, Role.ADMIN, Item | list[Item], Receipt),
     Route("DELETE", "/v1/items/{item_id}", Handlers.delete_item, Role.ADMIN),
     Route("GET", "/v1/policy", Handlers.get_policy, Role.ADMIN, None, PolicyInForce, ("surface",)),
-    Route("PUT", "/v1/policy", Handlers.put_policy, Role.ADMIN, Policy, PolicyInForce, ("If-Match",)),
+    Route("PUT", "/v1/policy", Handlers.put_policy, Role.ADMIN, Policy, PolicyInForce, ("force", "If-Match")),
     Route("DELETE", "/v1/policy", Handlers.delete_policy, Role.ADMIN, options=("surface", "If-Match")),
     Route("GET", "/v1/users/{user_id}", Handlers.get_user, Role.ADMIN, None, dict[str, Any]),
     Route("DELETE", "/v1/users/{user_id}", Handlers.delete_user, Role.ADMIN),

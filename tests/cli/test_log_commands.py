@@ -72,7 +72,7 @@ def test_a_real_log_from_training_to_slates_that_meet_a_quota(data, root, tmp_pa
         liked = {
             (row["userId"], row["movieId"]) for row in csv.DictReader(ratings) if float(row["rating"]) > 2
         }
-    assert f"Quota 'docs' matches {len(documentaries)} items" in output
+    assert f"Rule 'docs' matches {len(documentaries)} items" in output
     slates = lines(tmp_path / "out" / "recommendations.jsonl")
     assert (len(slates), len(lines(tmp_path / "out" / "pacing.jsonl"))) == (40, 400)
     for slate in slates:

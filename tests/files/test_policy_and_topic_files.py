@@ -2,7 +2,7 @@ import tomllib
 
 import pytest
 
-from slatepace.files.policy import read_policy, write_policy
+from slatepace.files.policy import read_policies, read_policy, write_policy
 from slatepace.files.topics import OUTPUT_TOPICS, TopicWriter, read_messages
 from slatepace.schemas.errors import SlatepaceError
 from slatepace.schemas.outputs import DeadLetter
@@ -52,16 +52,37 @@ def test_a_written_policy_reads_back_and_holds_no_defaults(save, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("relevance_budgt = 0.1", "relevance_budgt: unknown key"),
-        (POLICY.replace("min_share = 0.3", "min_share = 0.3\nmax_share = 0.1"), ".*min_share 0.3 is above"),
+        ("relevance_budgt = 0.1", "line 1: relevance_budgt: unknown key .the nearest is 'relevance_budget'"),
+        (POLICY.replace("min_share", "minshare"), "line 9: quota.1.minshare: .*nearest is 'min_share'"),
+        (POLICY.replace("gte", "gteq"), "line 8: quota.1.match.value.gteq: .*nearest is 'gte'"),
+        (POLICY.replace("min_count", "min_cnt"), "line 20: arm 'new': .*nearest is 'min_count'"),
+        (POLICY.replace("share = 0.5", "", 1), "line 12: arm.1.share: Field required"),
+        ('eta = 1\nobjectives = [\n"click",\n"fun",\n]\nfeedback = 0', "line 2: objectives.2: "),
+        (
+            POLICY.replace("min_share = 0.3", "min_share = 0.3\nmax_share = 0.1"),
+            "line 6: .*min_share 0.3 is above",
+        ),
         ("\neta = ", "not valid TOML.*"),
         ("eta = " + "[" * 5000, "not valid TOML"),
     ],
-    ids=range(4),
+    ids=range(9),
 )
 def test_a_bad_policy_names_the_file_and_the_cause(save, text, message):
     with pytest.raises(SlatepaceError, match=f"policy.toml: {message}"):
         read_policy(save(text, "policy.toml"))
+
+
+def test_a_policy_that_extends_keeps_the_keys_that_it_sets_to_their_defaults(save, tmp_path):
+    default = Policy(relevance_budget=0.5, repeats={"shown": "9d"}, eta=7)
+    own = 'name = "kids"\nextends = "default"\nrelevance_budget = 0.02\nrepeats.shown = "1h"'
+    write_policy(path := tmp_path / "out.toml", read_policy(save(own)))
+    served = read_policy(path).under(default)
+    assert (served.relevance_budget, served.repeats.shown, served.eta) == (0.02, 3600, 7)
+
+
+def test_two_policies_for_one_surface_are_refused(save):
+    with pytest.raises(SlatepaceError, match=r"a\.toml and .*b\.toml have the same name"):
+        read_policies([save('name = "kids"', "a.toml"), save('name = "Kids"', "b.toml")])
 
 
 def test_a_failed_run_keeps_the_last_ones_output(tmp_path):

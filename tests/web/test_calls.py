@@ -50,6 +50,22 @@ def test_a_policy_in_toml_is_in_force_and_reads_back(api):
     assert api.put("/v1/policy", json=put.json()["policy"]).headers["ETag"] == put.headers["ETag"]
 
 
+def test_a_field_that_no_item_has_is_refused_unless_forced(api):
+    policy = {"version": "typo", "exclude": [{"name": "x", "match": {"tag": "a"}}]}
+    refused = api.put("/v1/policy", json=policy)
+    assert (refused.status_code, "the nearest are 'tags'" in refused.json()["detail"]) == (422, True)
+    assert api.ok("GET", "/v1/policy")["version"] != "typo"
+    assert "no item has a field 'tag'" in api.ok("PUT", "/v1/policy?force=true", policy)["warnings"][0]
+    assert api.ok("GET", "/v1/policy")["version"] == "typo"
+
+
+def test_a_policy_that_extends_reads_back_with_the_keys_that_it_set(api):
+    policy = {"name": "own", "extends": "default", "relevance_budget": 0.02}
+    api.ok("PUT", "/v1/policy", policy)
+    assert api.ok("GET", "/v1/policy?surface=own")["policy"] == policy
+    api.ok("DELETE", "/v1/policy?surface=own")
+
+
 def test_of_two_edits_of_one_version_only_one_is_taken(api):
     seen = {"If-Match": api.get("/v1/policy").headers["ETag"]}
     with ThreadPoolExecutor() as threads:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from pydantic import BaseModel
 
 from slatepace.schemas.errors import SlatepaceError
-from slatepace.schemas.inputs import Event, Item, Request
+from slatepace.schemas.inputs import Event, Item, ItemUpdate, Request
 from slatepace.schemas.policy import Policy
 from slatepace.state.snapshot import Snapshot
 
@@ -60,6 +60,9 @@ class Backend(Protocol):
     async def observe(self, events: Sequence[Event]) -> None: ...
 
     async def put_items(self, items: Sequence[Item]) -> None: ...
+
+    async def update_item(self, update: ItemUpdate) -> bool:
+        """False if it is known that there is no such item."""
 
     async def remove_item(self, item_id: str) -> None: ...
 

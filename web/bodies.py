@@ -12,10 +12,10 @@ import numpy as np
 from aiohttp import web
 from pydantic import StrictBool, TypeAdapter, ValidationError
 
-from slatepace.agents.router import check
+from slatepace.agents.router import check, check_time
 from slatepace.files.policy import parse_policy
 from slatepace.schemas.errors import MessageError, PolicyError, describe
-from slatepace.schemas.inputs import Request
+from slatepace.schemas.inputs import ItemUpdate, Request
 from slatepace.schemas.policy import Policy
 from slatepace.streams.backend import Overloaded, RankCall, as_json
 from slatepace.web.problems import Problem
@@ -107,14 +107,9 @@ def _decoded(decode: Any, body: bytes) -> Any:
         raise Problem(HTTPStatus.BAD_REQUEST, f"the body is not JSON: {error}") from None
 
 
-def fields_of(body: bytes) -> dict[str, msgspec.Raw]:
-    fields: dict[str, msgspec.Raw] = _decoded(_fields_of, body)
-    return fields
-
-
 def rank_call(body: bytes) -> RankCall:
     """The request is read as a worker reads one from its topic. A null field counts as left out."""
-    now, given = time.time(), fields_of(body)
+    now, given = time.time(), _decoded(_fields_of, body)
     if unknown := [name for name in given if name not in CALL_FIELDS]:
         raise MessageError(f"{unknown[0]:.60}: unknown field; the fields are {', '.join(CALL_FIELDS)}")
     fields: dict[str, Any] = {name: raw for name, raw in given.items() if raw != _NULL or name == "user_id"}
@@ -150,6 +145,17 @@ def read_message(topic: str, payload: bytes) -> Any:
     if len(payload) > MOST_MESSAGE_BYTES:
         raise MessageError(f"{len(payload):,} bytes are more than the limit of {MOST_MESSAGE_BYTES:,}")
     return check(topic, payload, time.time())
+
+
+def read_update(item_id: str, body: bytes) -> ItemUpdate:
+    _refuse_too_large(len(body), MOST_MESSAGE_BYTES)
+    update = ItemUpdate.model_validate_json(
+        msgspec.json.encode({"item_id": item_id} | _decoded(_fields_of, body))
+    )
+    if update.item_id != item_id:
+        raise MessageError("item_id: differs from the one in the path")
+    check_time(update, time.time())
+    return update
 
 
 def read_policy(body: bytes, media_type: str) -> Policy:

@@ -68,6 +68,13 @@ class Handlers:
             await store(good)
         return json_response(to_json({"accepted": len(good), "refused": refused}))
 
+    async def patch_item(self, call: Call) -> web.Response:
+        """Change some fields of a listed item. Null removes a field."""
+        update = bodies.read_update(call.http.match_info["item_id"], call.body)
+        if not await self._backend.update_item(update):
+            raise Problem(HTTPStatus.NOT_FOUND, f"item_id: {update.item_id!r} is not in the catalogue")
+        return web.Response(status=HTTPStatus.NO_CONTENT)
+
     async def delete_item(self, call: Call) -> web.Response:
         """Withdraw an item, also from requests that list it."""
         await self._backend.remove_item(Item(item_id=call.http.match_info["item_id"]).item_id)

@@ -7,7 +7,7 @@ from aiohttp import web
 from pydantic import BaseModel, ConfigDict
 
 from slatepace.schemas.fields import Id
-from slatepace.schemas.inputs import Event, Item, Request
+from slatepace.schemas.inputs import Event, Item, ItemUpdate, Request
 from slatepace.schemas.outputs import Recommendation
 from slatepace.schemas.policy import Policy
 from slatepace.web.access import Role
@@ -23,6 +23,12 @@ class RankRequest(Request):
     request_id: Id | None = None  # type: ignore[assignment]
     dry_run: bool | None = None
     policy: Policy | None = None
+
+
+class ItemPatch(ItemUpdate):
+    """The fields to change. The path names the item."""
+
+    item_id: Id | None = None  # type: ignore[assignment]
 
 
 class Refusal(BaseModel):
@@ -71,6 +77,7 @@ ROUTES = [
     Route("POST", "/v1/rank", Handlers.rank, Role.CALLER, RankRequest, Recommendation),
     Route("POST", "/v1/events", Handlers.post_events, Role.CALLER, Event | list[Event], Receipt),
     Route("POST", "/v1/items", Handlers.post_items, Role.ADMIN, Item | list[Item], Receipt),
+    Route("PATCH", "/v1/items/{item_id}", Handlers.patch_item, Role.ADMIN, ItemPatch),
     Route("DELETE", "/v1/items/{item_id}", Handlers.delete_item, Role.ADMIN),
     Route("GET", "/v1/policy", Handlers.get_policy, Role.ADMIN, None, PolicyInForce, ("surface",)),
     Route("PUT", "/v1/policy", Handlers.put_policy, Role.ADMIN, Policy, PolicyInForce, ("force", "If-Match")),

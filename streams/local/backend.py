@@ -15,7 +15,7 @@ from slatepace.engine.models.scorer import Model
 from slatepace.ranking.answer import Answer
 from slatepace.ranking.export import export_user
 from slatepace.schemas.errors import StateError
-from slatepace.schemas.inputs import Event, Expire, Forget, Item
+from slatepace.schemas.inputs import Event, Expire, Forget, Item, ItemUpdate
 from slatepace.schemas.policy import Policy
 from slatepace.streams.backend import RankCall, Unavailable, as_json, in_steps
 from slatepace.streams.kafka import metrics
@@ -139,6 +139,12 @@ class LocalBackend:
         async for step in in_steps(items):
             with self._on_disk():
                 self._pipeline.put_items(step)
+
+    async def update_item(self, update: ItemUpdate) -> bool:
+        listed = self.snapshot.catalogue.get(update.item_id)
+        if changed := update.applied_to(listed):
+            await self.put_items([changed])
+        return listed is not None
 
     async def remove_item(self, item_id: str) -> None:
         with self._on_disk():

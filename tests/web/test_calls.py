@@ -96,6 +96,16 @@ def test_any_id_works_in_a_path(api, name):
     assert api.slate(user_id=name, candidates=[name, "a"]) == ["a"]
 
 
+def test_a_patch_changes_only_its_fields_and_creates_no_item(api):
+    api.write("items", {"item_id": "patched", "brand": "house", "stock": 0, "sale": True})
+    api.ok("PATCH", "/v1/items/patched", {"stock": 5, "sale": None})
+    assert api.slate(user_id="ann", filter={"brand": "house", "stock": {"gt": 0}}) == ["patched"]
+    assert api.slate(user_id="ann", filter={"sale": True}) == []
+    assert api.patch("/v1/items/patched", json={"item_id": "a", "stock": 1}).status_code == 422
+    api.ok("DELETE", "/v1/items/patched")
+    assert api.patch("/v1/items/patched", json={"available": True}).status_code == 404
+
+
 def test_a_guest_gets_a_page_of_rows(api):
     rows = api.rank(user_id=None, rows=[{"name": "top", "k": 2}, {"name": "more", "k": 3}])["rows"]
     assert sorted(item["item_id"] for row in rows for item in row["items"]) == list("abcde")

@@ -8,7 +8,7 @@ import typer
 PANEL = "Reading your files"
 
 EventFiles = Annotated[
-    list[Path], typer.Argument(metavar="EVENTS...", help="Event logs: CSV, JSON Lines or Parquet.")
+    list[Path], typer.Argument(metavar="EVENTS...", help="Event logs: CSV, JSON or Parquet.")
 ]
 ItemsFile = Annotated[Path | None, typer.Option("--items", metavar="FILE", help="The catalogue.")]
 RequestsFile = Annotated[Path | None, typer.Option("--requests", metavar="FILE", help="Requests to answer.")]

@@ -1,90 +1,90 @@
 """Reads the cells of one column as people spell them. The message models then judge the values."""
 
+import ast
 import re
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from datetime import date, datetime, timedelta
 from decimal import Decimal
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
+from unicodedata import normalize
 
-from dateutil import parser as dates
 from pydantic_core import from_json
 
 from slatepace.files.mapping import Format
-from slatepace.files.tables import ABSENT, Table
+from slatepace.files.tables import Table
 from slatepace.schemas.errors import FileError
-from slatepace.schemas.fields import DAY
+from slatepace.schemas.fields import EXACT_INTEGERS_BELOW, plain_name
 
-REMEMBERED_CELLS = 1 << 15
-LONGEST_TIME = 64
 WHOLE_FLOAT = re.compile(r"(-?\d+)[.,]0+")
-ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d\d")
-PADDING = re.compile(r"[\s'\u2019$€£¥]")
+EXPONENT_FORM = re.compile(r"\d[.,]\d+[eE]\+\d\d|\de\+\d\d")
+# A space between digits is a thousands mark only before three of them.
+PADDING = re.compile(r"['\u2019$€£¥]|(?<!\d)\s|\s(?!\d)|\s(?=\d{3}(?!\d))")
 # One mark before exactly three digits: 1,234 is about one or about a thousand.
 EITHER_MARK = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 NUMBERS = {
     ".": re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3}|(?=\.\d))(\.\d*)?([eE][+-]?\d+)?"),
     ",": re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?([eE][+-]?\d+)?"),
 }
-DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d\d?)([/.-]) ?(\d\d?)\2 ?\d\d")
-TWO_DEFAULTS = datetime(2000, 1, 1), datetime(2004, 3, 3)
 SIGN_AFTER = re.compile(r"\((.+)\)|(.+)-")
-PER_SECOND = {"epoch-s": 1, "epoch-ms": 1e3, "epoch-us": 1e6, "epoch-ns": 1e9}
-SPREADSHEET_DAY_ZERO = datetime(1899, 12, 30)
-PLAINLY_EPOCH = 1e8, 1e13
-# A column of numbers that all lie in one of these spans is more likely this than epoch times.
-DISGUISED_DATES = {
-    "%Y": (1800, 2100),
-    "spreadsheet": (25_569, 73_051),
-    "%Y%m%d": (1800_01_01, 2100_01_01),
-    "%Y%m%d%H%M%S": (1800_01_01_000000, 2100_01_01_000000),
-}
+BRACKETED = re.compile(r"\[.*\]|\{.*\}|\(['\"].*\)", re.DOTALL)
+# Quoted text, a number that spaces set apart, or bare text up to a comma.
+ENTRY = re.compile(
+    r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|([-+\d.e]+(?=[-+\d.e\s]*\])|[^\s,\[\]{}][^,\[\]{}]*)"""
+)
 
-Reader = Callable[[Any], Any]
+
+def ambiguous(column: str, text: str, cause: str, setting: str) -> FileError:
+    """The error that stops a command, since a guess could misread the whole column."""
+    return FileError(f"{column} {text!r} {cause}. In a --mapping file, write {setting}")
 
 
 class Cells:
-    """Each method reads one cell that holds text. Where a spelling is ambiguous, the column decides."""
+    """A column's distinct cells, and ways to read one. Where a spelling is ambiguous, the column decides."""
 
-    def __init__(self, table: Table, column: str, settings: Format, field: str = "timestamp") -> None:
-        self.table, self.column, self.settings, self.field = table, column, settings, field
-        self.layout = next((layout for name, layout in settings.times.items() if name == field), None)
-        self._disguises = dict(DISGUISED_DATES)
+    def __init__(self, table: Table, column: str, settings: Format) -> None:
+        self.table, self.column, self.settings = table, column, settings
+        self.sql, self.keys = table.locate(column)
+        self.is_text = table.delimiter is not None
+        self.nulls = {"", *(settings.nulls if self.is_text else ())}
 
-    def reader(self, read_text: Callable[[str], Any], nulls: bool = True) -> Reader:
-        """Reads any cell: text by `read_text`, and an empty one as None."""
-        is_typed = self.table.delimiter is None
-        empty = {"", *(self.settings.nulls if nulls and not is_typed else ())}
+    @cached_property
+    def distinct(self) -> str:
+        """A table of each `cell` once."""
+        return self.table.store.create(f"AS SELECT DISTINCT {self.sql} AS cell FROM {self.table.name}")
 
-        def read(cell: Any) -> Any:
-            if type(cell) is str:
-                text = cell if is_typed else cell.strip()
-                return None if text in empty else read_text(text)
-            if isinstance(cell, datetime):
-                return self._epoch(cell)
-            if isinstance(cell, date):
-                return read_text(cell.isoformat())
-            if cell is ABSENT or cell != cell:
-                return None
-            return float(cell) if isinstance(cell, Decimal) else cell
+    def decode(self, cell: str | None) -> Any:
+        """A stored cell as text, or as the JSON value that the column's path leads to."""
+        value = from_json(cell) if cell and self.table.objects else cell
+        for key in self.keys:
+            value = _inside(self.structure(value) if isinstance(value, str) else value, key)
+        return value
 
-        return read if is_typed else lru_cache(REMEMBERED_CELLS)(read)
+    def texts(self, most: int | None = None) -> Iterator[str]:
+        """The column's distinct entries: all, or those of a fixed sample of cells."""
+        store, sample = self.table.store, f"FROM {self.distinct} ORDER BY hash(cell) LIMIT {most}"
+        for (cell,) in store.run(sample) if most else store.rows(self.distinct):
+            with suppress(ValueError):
+                texts = (
+                    str(entry).strip() for entry in self.listed(self.decode(cell)) or () if entry is not None
+                )
+                yield from (text for text in texts if text not in self.nulls)
 
     def identifier(self, text: str) -> str:
-        if self.table.delimiter is None:
+        if not self.is_text:
             return text
-        if ROUNDED_ID.fullmatch(text):
-            raise ValueError(
-                f"{self.column}: a spreadsheet rounded this id to {text}; save the column as text"
-            )
-        return whole[1] if (whole := WHOLE_FLOAT.fullmatch(text)) else text
+        if not EXPONENT_FORM.fullmatch(text):
+            return whole[1] if (whole := WHOLE_FLOAT.fullmatch(text)) else text
+        number = Decimal(text.replace(",", "."))
+        _, digits, missing = number.as_tuple()
+        # R writes 100000 as 1e+05, but a spreadsheet's E or a long run of digits stands for lost ones.
+        if number >= EXACT_INTEGERS_BELOW or (int(missing) > 0 and ("E" in text or len(digits) > 3)):
+            raise ValueError(f"{self.column}: a spreadsheet rounded this to {text}; save the column as text")
+        return str(int(number)) if number == int(number) else text
 
     def number(self, text: str) -> float | str:
         """The text itself when it is no number."""
-        digits = PADDING.sub("", text).replace("−", "-")
-        factor = 1.0
+        digits, factor = PADDING.sub("", normalize("NFKC", text)).replace("−", "-").replace("–", "-"), 1.0
         if negative := SIGN_AFTER.fullmatch(digits):
             digits, factor = negative[1] or negative[2], -1.0
         if digits.endswith("%"):
@@ -93,159 +93,81 @@ class Cells:
         if not marks:
             return text
         mark = self._decimal_mark if len(marks) > 1 and EITHER_MARK.fullmatch(digits) else marks[0]
+        if not mark:
+            cause = "may have a decimal mark or a thousands mark"
+            raise ambiguous(self.column, text, cause, 'format.decimal = "." or ","')
         return float(digits.replace("," if mark == "." else ".", "").replace(",", ".")) / factor
 
-    def time_reader(self) -> Reader:
-        """Takes numbers in JSON and Parquet as it takes them in text."""
-        read = self.reader(self.time)
-        is_text, has_layout = self.table.delimiter is not None, self.layout is not None
-
-        def read_time(cell: Any) -> Any:
-            if is_text:
-                # Epoch seconds are common and seldom repeat, so remembering them only costs time.
-                return float(cell) if len(cell) == 10 and cell.isdecimal() and not has_layout else read(cell)
-            if type(cell) not in (int, float) or cell != cell:
-                return read(cell)
-            return (
-                float(cell)
-                if PLAINLY_EPOCH[0] < cell < PLAINLY_EPOCH[1] and not has_layout
-                else self.time(str(cell))
-            )
-
-        return read_time
-
-    def time(self, text: str) -> float | str:
-        """The text itself when it is no time."""
-        if len(text) > LONGEST_TIME:
-            return text
-        if self.layout:
-            return self._time_as_told(text, self.layout)
-        if text.isdecimal():
-            return self._undisguised(float(text))
-        try:
-            return self._epoch(datetime.fromisoformat(text))
-        except ValueError:
-            number = self.number(text)
-        return self._undisguised(number) if isinstance(number, float) else self._spelled_time(text)
-
     def entries(self, text: str) -> Any:
-        """A list, written as JSON or with a separator."""
+        """A list, as JSON, Python, NumPy or Postgres writes it, or with a separator."""
+        separator = self.settings.list_separator
         if text.startswith("[") or '{"' in text:
-            try:
-                return from_json(text)
-            except ValueError as error:
-                if '"' in text:
-                    raise ValueError(f"{self.column}: is not a JSON array: {error}") from None
-            if text.endswith("]") and self.settings.list_separator not in text:
-                return [entry.strip(" '") for entry in text[1:-1].split(",")]
-        if self.table.delimiter is None and self.settings.list_separator not in text:
-            return [text]
-        return [entry.strip() for entry in text.split(self.settings.list_separator)]
+            if (listed := self.structure(text)) is not text:
+                return listed
+            if not BRACKETED.fullmatch(text) and '"' in text:
+                raise ValueError(f"{self.column}: is not a JSON array")
+        if BRACKETED.fullmatch(text) and not re.search(rf"[\]}}]\s*{re.escape(separator)}", text):
+            found = ENTRY.findall(text[1:-1] if text.startswith("(") else text)
+            return [
+                re.sub(r"\\(.)", r"\1", single or double) or bare.strip() for single, double, bare in found
+            ]
+        return [entry.strip() for entry in text.split(separator)] if separator in text else [text]
+
+    def listed(self, cell: Any) -> list[Any] | None:
+        """Any cell as a list, or None if it is empty."""
+        if isinstance(cell, str):
+            text = cell.strip() if self.is_text else cell
+            cell = None if text in self.nulls else self.entries(text)
+        return cell if isinstance(cell, list) else None if cell is None or cell != cell else [cell]
 
     def structure(self, text: str) -> Any:
+        """An object or a list, as JSON or Python writes it. Otherwise the text itself."""
         with suppress(ValueError):
             return from_json(text)
+        with suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+            if text.startswith(("{'", "[{'")):
+                return ast.literal_eval(text)
         return text
 
     def own(self, text: str) -> Any:
         """A team's own field: a list, a truth value, a number or text. Leading zeros mark a code."""
-        if self.table.delimiter is None or re.match(r"0\d|\d{16}", text):
+        if not self.is_text or re.match(r"0\d|\d{16}", text):
             return text
-        if text.startswith("[") or self.settings.list_separator in text:
+        if text in self.nulls and not (text == "NA" and self._holds_codes):
+            return None
+        if self.settings.list_separator in text or re.fullmatch(r"(?s)\[.*|\{[^:]*\}|\('.*\)", text):
             with suppress(ValueError):
-                return self.entries(text)
+                return [
+                    e for e in self.entries(text) if not (isinstance(e, str) and e in self.nulls - {"NA"})
+                ]
         if text.lower() in ("true", "false"):
             return text.lower() == "true"
-        number = text if re.search(r"[^\W\d]", text) else self.number(text)
+        number = text if re.search(r"[^\W\d]", re.sub(r"[eE][+-]\d+$", "", text)) else self.number(text)
         return int(number) if isinstance(number, float) and number.is_integer() else number
 
-    def _epoch(self, moment: datetime) -> float:
-        return (moment if moment.tzinfo else moment.replace(tzinfo=self.settings.timezone)).timestamp()
-
-    def _time_as_told(self, text: str, layout: str) -> float:
-        try:
-            if layout in PER_SECOND:
-                return float(self.number(text)) / PER_SECOND[layout]
-            if layout == "spreadsheet":
-                seconds = round(float(self.number(text)) * DAY, 3)
-                return self._epoch(SPREADSHEET_DAY_ZERO + timedelta(seconds=seconds))
-            return self._epoch(
-                datetime.strptime(whole[1] if (whole := WHOLE_FLOAT.fullmatch(text)) else text, layout)
-            )
-        except FileError:
-            raise
-        except (ValueError, OverflowError, re.error):
-            raise ValueError(f"{self.column}: {text!r} is not a time written as {layout}") from None
-
-    def _undisguised(self, number: float) -> float:
-        if PLAINLY_EPOCH[0] < number < PLAINLY_EPOCH[1]:
-            return number
-        for layout, (low, high) in list(self._disguises.items()):
-            if low <= number < high:
-                others = (self.number(str(cell)) for _, cell in self._entries() if cell == cell)
-                if all(low <= other < high for other in others if isinstance(other, float)):
-                    setting = f'format.times.{self.field} = "{layout}", or "epoch-s" or "epoch-ms"'
-                    raise self._ambiguous(next(self._entries()), "may be a date or an epoch time", setting)
-                del self._disguises[layout]
-        return number
-
-    def _spelled_time(self, text: str) -> float | str:
-        order = self._date_order if DAY_AND_MONTH.search(text) else None
-        with suppress(ValueError, OverflowError, Warning), warnings.catch_warnings(action="error"):
-            # dateutil fills in what is missing, so two defaults agree only on a whole date.
-            first, second = (
-                dates.parse(text, default=day, dayfirst=order == "day-first", yearfirst=order == "year-first")
-                for day in TWO_DEFAULTS
-            )
-            if first == second:
-                return self._epoch(first)
-        return text
-
-    def _entries(self) -> Iterator[tuple[int, Any]]:
-        """The whole column again, from the top."""
-        for line in self.table:
-            if not isinstance(line[1], str):
-                [cell] = self.table.cells(self.column, [line])
-                yield from ((line[0], entry) for entry in (cell if isinstance(cell, list) else [cell]))
-
-    def _texts(self) -> Iterator[tuple[int, str]]:
-        return ((number, entry) for number, entry in self._entries() if type(entry) is str)
-
-    def _ambiguous(self, example: tuple[int, str], cause: str, setting: str) -> FileError:
-        return FileError(
-            f"{self.table.path}, line {example[0]}: {self.column} {example[1]!r} {cause}. "
-            f"In a --mapping file, write {setting}"
-        )
+    @cached_property
+    def _holds_codes(self) -> bool:
+        """Among codes such as DK or EMEA, NA is Namibia or North America."""
+        is_set = "nulls" in self.settings.model_fields_set
+        return not is_set and all(re.fullmatch("[A-Z]{2,5}", text) for text in self.texts())
 
     @cached_property
-    def _decimal_mark(self) -> str:
-        example = None
-        for number, text in self._texts():
+    def _decimal_mark(self) -> str | None:
+        is_doubtful = False
+        for text in self.texts():
             digits = PADDING.sub("", text).rstrip("%")
             if len(marks := [mark for mark in NUMBERS if NUMBERS[mark].fullmatch(digits)]) == 1:
                 return marks[0]
-            if EITHER_MARK.fullmatch(digits) and ("," in digits or self.table.delimiter == ";"):
-                example = example or (number, text)
-        if example:
-            setting = 'format.decimal = "." or ","'
-            raise self._ambiguous(example, "may have a decimal mark or a thousands mark", setting)
-        return "."
+            is_doubtful |= bool(EITHER_MARK.fullmatch(digits)) and (
+                "," in digits or self.table.delimiter == ";"
+            )
+        return None if is_doubtful else "."
 
-    @cached_property
-    def _date_order(self) -> str:
-        if self.settings.dates:
-            return self.settings.dates
-        examples: dict[str, tuple[int, str]] = {}
-        for number, text in self._texts():
-            if parts := DAY_AND_MONTH.search(text):
-                first, second = int(parts[1]), int(parts[3])
-                if first != second and min(first, second) <= 12:
-                    order = "day-first" if first > 12 else "month-first" if second > 12 else "either"
-                    examples.setdefault(order, (number, text))
-        proven = examples.keys() - {"either"}
-        if len(proven) == 1 or not examples:
-            return min(proven, default="day-first")
-        setting = 'format.dates = "day-first" or "month-first"'
-        raise self._ambiguous(
-            min(examples.values()), "is in a column that may put the day or the month first", setting
-        )
+
+def _inside(value: Any, key: str) -> Any:
+    """The value under a key of an object, or of each object in a list."""
+    if isinstance(value, list):
+        return [_inside(entry, key) for entry in value]
+    if not isinstance(value, dict):
+        return None
+    return value.get(key, next((v for k, v in value.items() if plain_name(str(k)) == plain_name(key)), None))

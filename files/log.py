@@ -3,105 +3,183 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from heapq import merge
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, Self
 
+import msgspec
+
 from slatepace.files.mapping import Mapping
-from slatepace.files.messages import MODELS, Source, check_columns
-from slatepace.files.spool import EVENT, REQUEST, Spool
+from slatepace.files.sources import EVENT, ITEM, MESSAGES, MODELS, REQUEST, Source, check_columns
+from slatepace.files.store import Store
 from slatepace.schemas.errors import FileError
 from slatepace.schemas.inputs import Event, Item, Request
 from slatepace.schemas.outputs import DeadLetter
 
+IN_ORDER = "ORDER BY time NULLS LAST, kind, file, line, rule, entry"
+
+_decode = msgspec.json.Decoder().decode
+
 
 class Log:
-    """Can be read any number of times. `item_versions` are in the order to apply; `items` are the latest."""
+    """Messages sorted on disk, which can be read any number of times, and the lines that gave none."""
 
     def __init__(
-        self, spool: Spool, catalogue: Iterable[Item], dead_letters: Iterable[DeadLetter] = ()
+        self, store: Store, messages: str, catalogue: Iterable[Item], sources: Sequence[Source] = ()
     ) -> None:
-        self._spool = spool
-        self.item_versions = list(_versions(sorted(catalogue, key=_updated_at), spool.item_changes()))
-        self.items = list({item.item_id: item for item in self.item_versions}.values())
-        self.dead_letters = list(dead_letters)
+        """`messages` is a table of MESSAGES."""
+        self._store, self._unsorted, self._catalogue = store, messages, sorted(catalogue, key=_updated_at)
+        self._messages = store.create(f"AS SELECT kind, body FROM {messages} WHERE kind <> {ITEM} {IN_ORDER}")
+        self.dead_letters: list[DeadLetter] = [
+            each for source in sources for each in source.table.dead_letters
+        ]
+        rules = [
+            rule for source in sources for rule in source.rules if rule.model is Item and not rule.keeps_all
+        ]
+        drawn = [f for rule in rules for f in {*rule.sources, *rule.constants} - {"item_id", "updated_at"}]
+        self._fields_have_one_source = len(drawn) == len(set(drawn)) and not any(
+            item.updated_at is not None for item in self._catalogue
+        )
 
     @classmethod
     def of(cls, messages: Iterable[Event | Request], items: Iterable[Item] = ()) -> Self:
-        spool = Spool()
-        spool.add_messages(messages)
-        return cls(spool, items)
+        """A log of messages that are already in hand."""
+        table = (store := Store()).create(MESSAGES)
+        rows = (
+            (EVENT, line, each.timestamp, each.model_dump_json(exclude_none=True))
+            if isinstance(each, Event)
+            else (REQUEST, line, each.timestamp, each.model_dump_json(exclude_unset=True))
+            for line, each in enumerate(messages)
+        )
+        store.insert(f"{table} (kind, line, time, body)", rows)
+        return cls(store, table, items)
 
     def messages(self) -> Iterator[Event | Request]:
         """Events come first on a tie, and requests without a time come last."""
-        return self._spool.read(EVENT, REQUEST)
+        return self._read("true")
 
     def events(self) -> Iterator[Event]:
-        return self._spool.read(EVENT)
+        return self._read(f"kind = {EVENT}")
 
     def requests(self) -> Iterator[Request]:
-        return self._spool.read(REQUEST)
+        return self._read(f"kind = {REQUEST}")
+
+    @cached_property
+    def item_versions(self) -> list[Item]:
+        """Every version of every item, in the order to apply."""
+        return list(self._versions())
+
+    @cached_property
+    def items(self) -> list[Item]:
+        """The latest version of each item."""
+        return list({item.item_id: item for item in self._versions()}.values())
+
+    @cached_property
+    def _changes(self) -> str:
+        """The item fields of event rows. Most only repeat the last row for their item, and are left out."""
+        last = f"lag(body) OVER (PARTITION BY file, rule, hash(split_part(body, ',', 1)) {IN_ORDER})"
+        is_news = f"QUALIFY body IS DISTINCT FROM {last}" if self._fields_have_one_source else ""
+        changes = f"FROM {self._unsorted} WHERE kind = {ITEM} AND time IS NOT NULL {is_news}"
+        return self._store.create(f"AS SELECT time, body {changes} {IN_ORDER}")
+
+    def _read(self, where: str) -> Iterator[Any]:
+        new, put, every_field = object.__new__, object.__setattr__, set(Event.model_fields)
+        unset = dict.fromkeys(Event.model_fields)
+        for kind, body in self._store.rows(self._messages, where=where):
+            if kind == REQUEST:
+                yield Request.from_json(body.encode())
+                continue
+            # It was validated on the way in. This is `model_construct`, several times faster.
+            event = new(Event)
+            put(event, "__dict__", unset | _decode(body))
+            put(event, "__pydantic_fields_set__", every_field)
+            put(event, "__pydantic_extra__", None)
+            put(event, "__pydantic_private__", None)
+            yield event
+
+    def _versions(self) -> Iterator[Item]:
+        """An event row changes only the fields that it fills in."""
+        latest: dict[str, Item] = {}
+        known: dict[str, dict[str, Any]] = {}
+        listed: Iterable[tuple[float, Item | str]] = ((_updated_at(item), item) for item in self._catalogue)
+        for time, entry in merge(listed, self._store.rows(self._changes), key=itemgetter(0)):
+            if not isinstance(entry, str):
+                latest[entry.item_id], known[entry.item_id] = entry, dict(entry)
+                yield entry
+                continue
+            change = _decode(entry)
+            if (name := change["item_id"]) not in known:
+                latest[name] = Item(item_id=name)
+                known[name] = dict(latest[name], item_id=None)
+            if not change.items() <= known[name].items():
+                known[name] |= change
+                latest[name] = latest[name].model_copy(update=change | {"updated_at": time})
+                yield latest[name]
 
 
 def _updated_at(item: Item) -> float:
     return -math.inf if item.updated_at is None else item.updated_at
 
 
-def _versions(catalogue: list[Item], changes: Iterator[tuple[float, dict[str, Any]]]) -> Iterator[Item]:
-    """An event row changes only the fields that it fills in."""
-    latest: dict[str, Item] = {}
-    known: dict[str, dict[str, Any]] = {}
-    entries: Iterable[tuple[float, Item | dict[str, Any]]]
-    entries = merge(((_updated_at(item), item) for item in catalogue), changes, key=itemgetter(0))
-    for time, entry in entries:
-        if not isinstance(entry, dict):
-            latest[entry.item_id] = entry
-            known.pop(entry.item_id, None)
-            yield entry
-            continue
-        name = entry["item_id"]
-        if name not in known:
-            known[name] = dict(latest.get(name, ()))
-        if entry.items() <= known[name].items():
-            continue
-        known[name] |= entry
-        before = latest.get(name) or Item(item_id=name)
-        latest[name] = before.model_copy(update=entry | {"updated_at": time})
-        yield latest[name]
-
-
 def open_log(
-    events: Sequence[Path],
-    items: Path | None = None,
-    requests: Path | None = None,
+    events: Sequence[str | Path],
+    items: str | Path | None = None,
+    requests: str | Path | None = None,
     mapping: Mapping | None = None,
 ) -> Log:
-    """Reads every file once. With a requests file, event rows give no requests."""
-    mapping = mapping or Mapping()
-    if len({path.resolve() for path in events}) < len(events):
+    """Reads a team's CSV, JSON or Parquet files into one log in time order.
+
+    Args:
+        events: The event files, with rows and files in any order of time.
+        items: The catalogue.
+        requests: Requests to answer. With it, event rows give no requests.
+        mapping: How rows become messages, from `load_mapping`. Without it, columns have the fields' names.
+
+    Returns:
+        A log with `messages()`, `events()`, `requests()` and `items`. A bad line is in its `dead_letters`.
+
+    Raises:
+        FileError: A file is missing or damaged, lacks a column, has no usable line, or is ambiguous.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = Path(folder, "events.csv")
+    ...     _ = path.write_text("User ID;Item ID;Type;Timestamp\\nann;jam;click;2024-03-05 12:00")
+    ...     [(event.user_id, event.item_id, event.timestamp) for event in open_log([path]).events()]
+    [('ann', 'jam', 1709640000.0)]
+    """
+    if len({Path(path).resolve() for path in events}) < len(events):
         raise FileError("an event file is named twice, and its events would count twice")
-    sources = [
-        Source(path, mapping, "events", "items")
-        if requests
-        else Source(path, mapping, "events", "items", "requests")
-        for path in events
-    ]
-    sources += [Source(requests, mapping, "requests")] if requests else []
-    sources += [Source(items, mapping, "items")] if items else []
+    drawn = ["items"] if requests else ["items", "requests"]
+    files = [(path, ["events", *drawn]) for path in events]
+    files += [(path, [topic]) for path, topic in ((requests, "requests"), (items, "items")) if path]
+    return _log_of(files, mapping or Mapping())
+
+
+def _log_of(files: list[tuple[str | Path, list[str]]], mapping: Mapping) -> Log:
+    store = Store()
+    sources = [Source(store, Path(path), mapping, *topics) for path, topics in files]
     check_columns(sources, mapping)
-    return _log_of(sources)
-
-
-def _log_of(sources: Sequence[Source]) -> Log:
-    spool, catalogue = Spool(), list[Item]()
+    messages = store.create(MESSAGES)
     for file, source in enumerate(sources):
-        for model, frame in source:
-            if model is Item and source.is_catalogue:
-                catalogue += map(Item.model_validate, frame.rows())
-            else:
-                spool.add_frame(model, frame, file)
-    return Log(spool, catalogue, (letter for source in sources for letter in source.dead_letters))
+        source.read(messages, file)
+    if any("event_id" in rule.sources for source in sources for rule in source.rules):
+        _tell_events_apart(store, messages)
+    return Log(store, messages, (item for source in sources for item in source.catalogue), sources)
+
+
+def _tell_events_apart(store: Store, messages: str) -> None:
+    """A basket's lines may share an `event_id`. Each gets its own, or all but one would pass for retries."""
+    sender, action = "json_extract(body, ['user_id', 'event_id'])", "json_extract(body, ['item_id', 'type'])"
+    shared = f"""SELECT {sender} AS sender FROM {messages} WHERE kind = {EVENT} AND sender[2] IS NOT NULL
+        GROUP BY sender HAVING min(hash({action})) < max(hash({action}))"""
+    own_id = f"left(body ->> 'event_id', 239) || ':' || left(md5({action}::VARCHAR), 16)"
+    store.run(
+        f"""UPDATE {messages} SET body = json_merge_patch(body, json_object('event_id', {own_id}))
+        FROM ({shared}) WHERE kind = {EVENT} AND {sender} = sender"""
+    )
 
 
 @dataclass(frozen=True)
@@ -119,10 +197,8 @@ class TopicFile:
         return self.log.dead_letters
 
 
-def open_topic(topic: str, path: Path, mapping: Mapping) -> TopicFile:
-    """For `items`, only the latest version of each."""
+def open_topic(topic: str, path: str | Path, mapping: Mapping | None = None) -> TopicFile:
+    """The `events`, `requests` or `items` in one file. Of an item, only the latest version."""
     if topic not in MODELS:
         raise FileError(f"a log holds {', '.join(MODELS)}, not {topic!r}")
-    sources = [Source(path, mapping, topic)]
-    check_columns(sources, mapping)
-    return TopicFile(topic, _log_of(sources))
+    return TopicFile(topic, _log_of([(path, [topic])], mapping or Mapping()))

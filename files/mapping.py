@@ -21,6 +21,11 @@ TimeField = Literal["timestamp", "published_at", "expires_at", "updated_at"]
 Names = Annotated[list[str], Field(min_length=1), BeforeValidator(as_labels)]
 
 
+def head(field: str) -> str:
+    """The field that holds a dotted one such as `context.country`, or else the field itself."""
+    return start if (start := field.partition(".")[0]) in ("candidates", "context") else field
+
+
 class RowCondition(Condition):
     pattern: re.Pattern[str] | None = None
 
@@ -32,7 +37,8 @@ class Format(Section):
     """How cells are spelled. What is left unset is read from the file."""
 
     encoding: str | None = None
-    delimiter: str | None = Field(None, min_length=1, max_length=1)
+    delimiter: str | None = Field(None, pattern=r'^[^"\r\n\d]{1,4}$')
+    header: dict[str, Names] | Names = Field(default_factory=dict)
     decimal: Literal[".", ","] | None = None
     dates: Literal["day-first", "month-first", "year-first"] | None = None
     times: dict[TimeField, str] = Field(default_factory=dict)
@@ -82,6 +88,9 @@ class EventRule(Rule):
 
 
 class Mapping(Section):
+    """A mapping file. Its keys are described in docs/files.md."""
+
+    query: str | None = None
     columns: dict[str, Names] = Field(default_factory=dict)
     set: dict[str, Any] = Field(default_factory=dict)
     where: Where = Field(default_factory=dict)
@@ -104,7 +113,7 @@ class Mapping(Section):
             *(("events", [*r.columns, *r.set, *r.each], Event.model_fields) for r in self.events),
             *(("requests", [*r.columns, *r.set], Request.model_fields) for r in self.requests),
         ):
-            if unknown := [field for field in named if field not in known]:
+            if unknown := [field for field in named if head(field) not in known]:
                 raise ValueError(
                     f"{place}: no field {unknown[0]!r}; the fields are {', '.join(sorted(known))}"
                 )
@@ -112,10 +121,25 @@ class Mapping(Section):
 
 
 def load_mapping(
-    path: Path | None, columns: Sequence[str] | None = (), sets: Sequence[str] | None = ()
+    path: str | Path | None = None, columns: Sequence[str] | None = (), sets: Sequence[str] | None = ()
 ) -> Mapping:
-    """Lays the flags `--column ours=theirs` and `--set field=value` over a mapping file."""
-    mapping = Mapping() if path is None else read_toml(path, Mapping)
+    """Reads a mapping file, and lays the flags `--column` and `--set` over it.
+
+    Args:
+        path: A mapping in TOML, or None for an empty one.
+        columns: Texts of the form `ours=theirs`, each naming the column that holds a field.
+        sets: Texts of the form `field=value`, each giving every row that value.
+
+    Returns:
+        The mapping to pass to `open_log`.
+
+    Raises:
+        FileError: The file cannot be read, or it or a flag has an unknown key or a bad value.
+
+    >>> load_mapping(None, columns=["user_id=customer"], sets=["type=purchase"]).columns
+    {'user_id': ['customer']}
+    """
+    mapping = Mapping() if path is None else read_toml(Path(path), Mapping)
     flagged: dict[str, list[str]] = {}
     for field, column in _pairs("--column", "ours=theirs", columns):
         flagged.setdefault(field, []).append(column)

@@ -29,7 +29,27 @@ class Description(BaseModel):
 
 
 def save_model(path: str | Path, model: Model) -> None:
-    """Replaces the file in one step, so that a worker which watches it never reads half a model."""
+    """Writes a model file in one step, so that a worker which watches it never reads half a model.
+
+    Args:
+        path: The file to write or replace. Missing folders are made.
+        model: A trained SASRec, with its card.
+
+    Returns:
+        Nothing. The file is on disk by then.
+
+    Raises:
+        ModelError: The model's scorer is not a SASRec.
+        OSError: The file cannot be written.
+
+    >>> import tempfile
+    >>> from slatepace.engine.models.training import train_sasrec
+    >>> scorer = train_sasrec([np.array([0, 1, 0])], ["bread", "jam"], TrainSettings(width=8, epochs=1))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save_model(path := Path(folder, "model.safetensors"), Model(scorer))
+    ...     list(read_model(path, "cpu").scorer.items)
+    ['bread', 'jam']
+    """
     path, scorer = Path(path), model.scorer
     if not isinstance(scorer, SasrecScorer):
         raise ModelError(f"only a SASRec can be saved as a model file, not a {type(scorer).__name__}")

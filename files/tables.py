@@ -1,199 +1,226 @@
-"""Rows of a CSV, JSON Lines or Parquet file, each with its place."""
+"""Loads a CSV, JSON or Parquet file into DuckDB, as a table of its lines' numbers and its cells."""
 
-import csv
 import re
-from abc import ABC, abstractmethod
-from collections import deque
+import shutil
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import from_json, to_json
+import duckdb
+from pydantic_core import from_json
 
+from slatepace.files.delimited import HEADER_WITHIN_LINES, Header, find_header, settle
 from slatepace.files.mapping import Format
+from slatepace.files.store import Store, literal
 from slatepace.files.text import UNICODE, encoding_of, numbered_lines, open_bytes
 from slatepace.schemas.errors import FileError
-from slatepace.schemas.fields import MAX_MESSAGE_BYTES
+from slatepace.schemas.fields import MAX_MESSAGE_BYTES, plain_name
+from slatepace.schemas.outputs import DeadLetter
 
-DELIMITERS = ",;\t|"
-HEADER_WITHIN_LINES = 50
-PARQUET_BATCH_ROWS = 2000
+ROW_ID = "#row"
 UNDECODED = re.compile("[\udc80-\udcff]")
-TOO_LONG = f"is longer than {MAX_MESSAGE_BYTES:,} characters"
 
-# A cell that a JSON object does not have, as opposed to a null one.
-ABSENT = ...
-
-# The line's number, its cells (or, as text, why it has none), and what a dead letter would keep.
-Line = tuple[int, Any, str | dict[str, Any]]
+Record = tuple[int, str, list[str] | str]
 
 
-def plain(name: str) -> str:
-    """A column's name without the case, spaces and marks that people vary.
+class Table:
+    """`name` holds `line` and a `cN` for each column: text or, where `objects` is set, JSON."""
 
-    >>> plain(" User ID"), plain("userId"), plain("user_id")
-    ('userid', 'userid', 'userid')
-    """
-    return re.sub(r"[\W_]", "", name).casefold() or name.strip()
-
-
-def as_bytes(original: str | dict[str, Any]) -> bytes:
-    if isinstance(original, str):
-        return original.rstrip("\n").encode(errors="surrogateescape")
-    return to_json(original, bytes_mode="base64", fallback=str)
-
-
-class Table(ABC):
-    path: Path
+    name: str
     columns: list[str]
-    # Set only in a file whose cells are all text.
+    # The table of `line` and `c0`, the whole row as JSON, for a file that is not delimited.
+    objects: str | None = None
     delimiter: str | None = None
+    encoding: str | None = None
+    times: Collection[str] = ()
 
-    @abstractmethod
-    def __iter__(self) -> Iterator[Line]: ...
+    def __init__(self, store: Store, path: Path, settings: Format, wanted: set[str]) -> None:
+        self.store, self.path, self.source = store, path, str(path)
+        self.dead_letters: list[DeadLetter] = []
+        self.copy = store.folder / "input"
+        with open_bytes(path) as stream:
+            start = stream.read(256)
+        opening = start.translate(None, b"\0\xef\xbb\xbf\xfe\xff \t\r\n")
+        suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
+        try:
+            if start.startswith(b"PAR1"):
+                self._copy_parquet()
+                self.load_parquet(self.copy)
+            elif start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+                raise FileError(f"{path}: is a workbook or a zip archive; save it as CSV")
+            elif opening.startswith((b"[{", b"[]")):
+                self._load_array(settings.encoding or encoding_of(path, UNICODE))
+            elif opening.startswith(b"{") or suffixes & {".jsonl", ".ndjson", ".json"}:
+                self._load_json_lines(settings.encoding or encoding_of(path, UNICODE))
+            else:
+                self._load_delimited(settings.encoding or encoding_of(path), settings, wanted)
+        except duckdb.Error as error:
+            cause = str(error).splitlines()[0].replace(str(self.copy), path.name)
+            raise FileError(f"{path}: cannot be read: {cause}") from None
 
     def find(self, name: str) -> str | None:
-        alike = [column for column in self.columns if plain(column) == plain(name)]
+        """The column of this name, whatever its case. A dotted path is found by its first part."""
+        alike = [column for column in self.columns if plain_name(column) == plain_name(name)]
         if len(alike) > 1 and alike.count(name) != 1:
             raise FileError(f"{self.path}: {len(alike)} columns could be {name!r}; rename all but one")
-        return name if name in alike else next(iter(alike), None)
-
-    def cells(self, column: str, lines: Iterable[Line]) -> list[Any]:
-        return [row.get(column, ABSENT) for _, row, _ in lines]
-
-
-class Delimited(Table):
-    """The header is the line, split by the delimiter, that holds most of the names we look for."""
-
-    delimiter: str
-
-    def __init__(self, path: Path, settings: Format, wanted: Collection[str]) -> None:
-        self.path, self.encoding = path, settings.encoding or encoding_of(path)
-        names = {plain(name) for name in wanted} - {""}
-        readings = [
-            (number, delimiter, [cell.strip("\ufeff").strip() for cell in cells])
-            for delimiter in settings.delimiter or DELIMITERS
-            for number, cells, _ in islice(self._records(delimiter), HEADER_WITHIN_LINES)
-            if isinstance(cells, list)
-        ]
-        if not readings:
-            raise FileError(f"{path}: no usable line")
-        self.header_line, self.delimiter, self.columns = max(
-            readings, key=lambda reading: _likeness_to_header(reading[2], names)
+        if name in (*alike, ROW_ID):
+            return name
+        start, dot, rest = name.partition(".")
+        return (
+            f"{outer}.{rest}"
+            if not alike and dot and (outer := self.find(start))
+            else min(alike, default=None)
         )
-        while not self.columns[-1] and len(self.columns) > 1:
-            self.columns.pop()
 
-    def __iter__(self) -> Iterator[Line]:
-        return self._records(self.delimiter, self.header_line, self.columns)
+    def locate(self, column: str) -> tuple[str, list[str]]:
+        """The SQL for a found column's cells, and the keys that lead to the value inside each."""
+        if column == ROW_ID:
+            number = f"{literal(self.path.name + ':')} || line"
+            return f"to_json({number})::VARCHAR" if self.objects else number, []
+        name, *keys = [column] if column in self.columns else column.split(".")
+        # Lines of JSON may spell one key in several ways.
+        alike = [other for other in self.columns if self.objects and plain_name(other) == plain_name(name)]
+        return f"coalesce({', '.join(f'c{self.columns.index(each)}' for each in [name, *alike])})", keys
 
-    def cells(self, column: str, lines: Iterable[Line]) -> list[Any]:
-        index = self.columns.index(column)
-        return [row[index] for _, row, _ in lines]
+    def refuse(self, causes: dict[int, str]) -> None:
+        """Makes a dead letter of each of these lines."""
+        if self.objects:
+            lines = f"SELECT line, c0 FROM {self.objects} WHERE line IN (SELECT unnest(?::JSON::BIGINT[]))"
+            originals = self.store.run(lines, str(list(causes)))
+        else:
+            ends = {line: line + size for line, size in self._extra_lines.items() if line in causes}
+            lines_needed = {*causes, *(n for line, end in ends.items() for n in range(line, end + 1))}
+            texts = dict(self._lines(sorted(lines_needed)))
+            originals = [(n, "\n".join(map(texts.__getitem__, range(n, ends.get(n, n) + 1)))) for n in causes]
+        for line, original in originals:
+            self._refuse(line, original, causes[line])
 
-    def _records(self, delimiter: str, after: int = 0, header: list[str] | None = None) -> Iterator[Line]:
-        source = numbered_lines(self.path, self.encoding)
-        unread = deque[tuple[int, str]]()
-        blank, width = f'{delimiter} \t\n"\xa0\x1a', len(header or ())
+    def _refuse(self, line: int, original: str, cause: str) -> None:
+        payload = original.encode(errors="surrogateescape")
+        self.dead_letters.append(DeadLetter.of(payload, cause, self.source, line))
 
-        def continuing(taken: list[tuple[int, str]]) -> Iterator[str]:
-            while following := unread.popleft() if unread else next(source, None):
-                taken.append(following)
-                yield following[1]
+    def _lines(self, numbers: Iterable[int]) -> Iterator[tuple[int, str]]:
+        """The file's lines of these rising numbers."""
+        lines, last = numbered_lines(self.path, self.encoding or "utf-8"), 0
+        for number in numbers:
+            yield from islice(lines, number - last - 1, number - last)
+            last = number
 
-        while first := unread.popleft() if unread else next(source, None):
-            number, text = first
-            if number <= after or not text.lstrip(blank):
-                continue
-            taken: list[tuple[int, str]] = []
-            try:
-                if len(text) > MAX_MESSAGE_BYTES:
-                    raise csv.Error(TOO_LONG)
-                if '"' in text:
-                    lines = chain([text], continuing(taken))
-                    cells = next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
-                else:
-                    cells = text.rstrip("\n").split(delimiter)
-                if header and len(cells) != width and (len(cells) < width or "".join(cells[width:]).strip()):
-                    raise csv.Error(f"has {len(cells)} cells where the header has {width}")
-            except csv.Error as error:
-                # A quote left open costs its own line, not the lines that it ran over.
-                unread.extendleft(reversed(taken))
-                yield (
-                    number,
-                    f"has a quote that is not closed on its line ({error})" if taken else str(error),
-                    text,
+    def _load_lines(self, header: Header, quote: str, is_plain: str) -> tuple[str, Iterator[tuple[int, str]]]:
+        """A table of the plain records, and the other lines. DuckDB numbers no rows, so a copy does."""
+        lines, delimiter = (
+            islice(numbered_lines(self.path, self.encoding or "utf-8"), header.line, None),
+            header[1],
+        )
+        last = header.line
+        with self.copy.open("w", encoding="utf-8", errors="surrogateescape", newline="") as copy:
+            while page := [f"{number}{delimiter}{text}\n" for number, text in islice(lines, 256)]:
+                last += len(page)
+                copy.write("".join(page))
+        longest = min(self.copy.stat().st_size + 1000, MAX_MESSAGE_BYTES)
+        columns = {"line": "BIGINT"} | {f"c{number}": "VARCHAR" for number in range(len(header.names))}
+        table = self.store.create(
+            f"""AS FROM read_csv({literal(self.copy)}, columns = {columns}, delim = {literal(delimiter)},
+            quote = '{quote}', escape = '{quote}', header = false, auto_detect = false, ignore_errors = true,
+            parallel = false, max_line_size = {longest}, buffer_size = {2 * longest})
+            WHERE {is_plain}"""
+        )
+        self.copy.unlink()
+        others = self.store.create(
+            f"AS FROM range({header.line + 1}, {last + 1}) ANTI JOIN {table} ON range = line ORDER BY range"
+        )
+        return table, self._lines(number for (number,) in self.store.rows(others))
+
+    def _usable(self, records: Iterable[Record]) -> Iterator[list[Any]]:
+        for line, text, cells in records:
+            if len(text) > MAX_MESSAGE_BYTES:
+                self._refuse(line, text, f"is longer than {MAX_MESSAGE_BYTES:,} characters")
+            elif UNDECODED.search(text):
+                self._refuse(
+                    line, text, f"is not {self.encoding} text; set format.encoding in a --mapping file"
                 )
-                continue
-            if taken:
-                text += "".join(line for _, line in taken)
-            if not text.isascii() and UNDECODED.search(text):
-                yield number, f"is not {self.encoding} text; set format.encoding in a --mapping file", text
-            elif cells != header:
-                yield number, cells, text
+            elif isinstance(cells, str):
+                self._refuse(line, text, cells)
+            else:
+                if "\n" in text:
+                    self._extra_lines[line] = text.count("\n")
+                yield [line, *cells]
 
+    def _load_delimited(self, encoding: str, settings: Format, wanted: set[str]) -> None:
+        self.encoding, self._extra_lines = encoding, dict[int, int]()
+        top = [text for _, text in islice(numbered_lines(self.path, encoding), HEADER_WITHIN_LINES)]
+        by_file = settings.header if isinstance(settings.header, dict) else {"*": settings.header}
+        given = next((names for pattern, names in by_file.items() if self.path.match(pattern)), [])
+        if not (header := find_header(top, settings.delimiter, wanted, given)):
+            raise FileError(f"{self.path}: no usable line")
+        self.delimiter, self.columns = header.delimiter, [UNDECODED.sub("?", name) for name in header.names]
+        cells, last = f"concat({', '.join(f'c{n}' for n in range(len(self.columns)))})", max(self.columns)
+        is_plain = f"""NOT contains({cells}, chr(10)) AND NOT contains({cells}, ' "') AND ascii({cells}) > 32
+            AND NOT starts_with({cells}, chr(160))
+            AND NOT ends_with(rtrim(coalesce(c{self.columns.index(last)}, '')), {literal(last)})"""
+        self.name, others = self._load_lines(header, '"', is_plain)
+        self.store.insert(self.name, self._usable(settle(others, header)))
 
-def _likeness_to_header(cells: list[str], names: set[str]) -> tuple[int, int]:
-    filled = [plain(cell) for cell in cells if cell]
-    return len(names.intersection(filled)), len(filled)
+    def _load_json_lines(self, encoding: str) -> None:
+        self.encoding = encoding
+        objects, others = self._load_lines(
+            Header(0, "\x1f", [""]), "", "starts_with(c0, '{') AND json_valid(c0)"
+        )
+        records = ((line, text, _as_object(text)) for line, text in others if text.strip(" \t\x1a"))
+        self.store.insert(objects, self._usable(records))
+        self._spread(objects)
 
+    def _load_array(self, encoding: str) -> None:
+        with self.copy.open("w", encoding="utf-8", errors="surrogateescape") as copy:
+            copy.writelines(f"{text}\n" for _, text in numbered_lines(self.path, encoding))
+        entries = f"read_json_objects({literal(self.copy)}, format = 'array')"
+        self._spread(self.store.create(f"AS SELECT row_number() OVER () AS line, json AS c0 FROM {entries}"))
+        self.copy.unlink()
 
-class JsonLines(Table):
-    def __init__(self, path: Path, settings: Format) -> None:
-        self.path, self.encoding = path, settings.encoding or encoding_of(path, UNICODE)
-        keys: dict[str, Any] = {}
-        for _, row, _ in self:
-            if isinstance(row, dict):
-                keys |= row
-        self.columns = list(keys)
-        if not keys:
-            first = next((f"; line {number}: {row}" for number, row, _ in self), "")
-            raise FileError(f"{path}: no usable line (JSON Lines has one object on each){first}")
-
-    def __iter__(self) -> Iterator[Line]:
-        for number, text in numbered_lines(self.path, self.encoding):
-            if text.isspace():
-                continue
-            try:
-                row = from_json(text.encode(errors="surrogateescape"))
-                row = row if isinstance(row, dict) else "is not a JSON object"
-            except ValueError as error:
-                row = f"is not JSON: {str(error).replace('line 1 ', '')}"
-            yield number, TOO_LONG if len(text) > MAX_MESSAGE_BYTES else row, text
-
-
-class Parquet(Table):
-    """Its rows are numbered from 1."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.columns = next((list(row) for _, row, _ in self), [])
-        if not self.columns:
-            raise FileError(f"{path}: no usable line")
-
-    def __iter__(self) -> Iterator[Line]:
+    def _copy_parquet(self) -> None:
+        """DuckDB would read a duration as a bare number, so polars writes those with their unit."""
         import polars as pl  # slow to import, and only Parquet needs it
 
+        with open_bytes(self.path) as stream, self.copy.open("wb") as copy:
+            shutil.copyfileobj(stream, copy)
         try:
-            with open_bytes(self.path) as stream:
-                frame = pl.scan_parquet(stream if hasattr(stream, "raw") else stream.read())
-                batches = frame.collect_batches(chunk_size=PARQUET_BATCH_ROWS)
-                rows = chain.from_iterable(batch.iter_rows(named=True) for batch in batches)
-                yield from ((number, row, row) for number, row in enumerate(rows, 1))
+            if "Duration" in str(pl.read_parquet_schema(self.copy)):
+                in_lists = pl.selectors.list(pl.selectors.duration()).list.eval(pl.element().dt.to_string())
+                frame = pl.scan_parquet(self.copy).with_columns(
+                    pl.selectors.duration().dt.to_string(), in_lists
+                )
+                frame.sink_parquet(rewritten := self.copy.with_name("durations"))
+                rewritten.replace(self.copy)
         except pl.exceptions.PolarsError as error:
             raise FileError(f"{self.path}: damaged Parquet file: {error}") from None
 
+    def load_parquet(self, path: Path) -> None:
+        rows = f"read_parquet({literal(path)}, hive_partitioning = false)"
+        self.times = [
+            name for name, kind, *_ in self.store.run(f"DESCRIBE FROM {rows}") if "TIMESTAMP" in kind
+        ]
+        numbered = 'row_number() OVER () AS line, to_json("#") AS c0'
+        self._spread(self.store.create(f'AS SELECT {numbered} FROM {rows} AS "#"'))
 
-def open_table(path: Path, settings: Format, wanted: Collection[str]) -> Table:
-    with open_bytes(path) as stream:
-        start = stream.read(64)
-    if start.startswith(b"PAR1"):
-        return Parquet(path)
-    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise FileError(f"{path}: is a workbook or a zip archive; save it as CSV")
-    if start.lstrip().startswith(b"{") or {".jsonl", ".ndjson", ".json"} & set(
-        map(str.lower, path.suffixes[-2:])
-    ):
-        return JsonLines(path, settings)
-    return Delimited(path, settings, wanted)
+    def _spread(self, objects: str) -> None:
+        """Gives each key of the objects a column."""
+        shapes = self.store.run(
+            f"SELECT json_keys(c0) AS keys FROM {objects} GROUP BY keys ORDER BY min(line)"
+        )
+        self.columns = list(dict.fromkeys(key for (keys,) in shapes for key in keys))
+        if not self.columns:
+            first = "".join(f"; line {letter.offset}: {letter.reason}" for letter in self.dead_letters[:1])
+            raise FileError(f"{self.source}: no usable line{first}")
+        pointers = ", ".join(literal("/" + key.replace("~", "~0").replace("/", "~1")) for key in self.columns)
+        cells = ", ".join(f"cells[{number + 1}]::VARCHAR AS c{number}" for number in range(len(self.columns)))
+        extracted = f"SELECT line, json_extract(c0, [{pointers}]) AS cells FROM {objects}"
+        self.objects, self.name = objects, self.store.create(f"AS SELECT line, {cells} FROM ({extracted})")
+
+
+def _as_object(text: str) -> list[str] | str:
+    try:
+        is_object = isinstance(from_json(text.encode(errors="surrogateescape")), dict)
+    except ValueError as error:
+        return f"is not JSON: {str(error).replace('line 1 ', '')}"
+    return [text] if is_object else "is not a JSON object"

@@ -6,6 +6,7 @@ import tomllib
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any, TypeVar, cast
 
@@ -41,25 +42,33 @@ def encoding_of(path: Path, among: list[str] = UNICODE_OR_WINDOWS) -> str:
         sample = bytearray(stream.read(SAMPLE_BYTES))
         while not sample[-1:].isascii() and (rest_of_character := stream.read(4)):
             sample += rest_of_character
+    # On a short text the detector can prefer a code page to sound UTF-8.
+    if b"\0" not in sample and sample.decode(errors="replace").encode() == sample:
+        return "utf-8-sig"
     guess = charset_normalizer.from_bytes(sample, cp_isolation=among, preemptive_behaviour=False).best()
     return "utf-8-sig" if guess is None or guess.encoding == "utf_8" else guess.encoding
 
 
 def numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
     """Bytes that do not decode come through as surrogates, so that only their own line is refused."""
+    return enumerate(chain.from_iterable(_blocks(path, encoding)), 1)
+
+
+def _blocks(path: Path, encoding: str) -> Iterator[list[str]]:
+    """Whole lines, except that one over the limit is cut soon after it."""
     with open_bytes(path) as stream, io.TextIOWrapper(stream, encoding, "surrogateescape") as text:
         try:
-            for number, line in enumerate(iter(lambda: text.readline(MAX_MESSAGE_BYTES + 1), ""), 1):
-                rest = line
-                while len(rest) > MAX_MESSAGE_BYTES and not rest.endswith("\n"):
-                    rest = text.readline(MAX_MESSAGE_BYTES + 1)
-                yield number, line
+            while block := text.read(SAMPLE_BYTES):
+                block += (rest := text.readline(MAX_MESSAGE_BYTES + 1))
+                while rest and not rest.endswith("\n"):
+                    rest = text.readline(SAMPLE_BYTES)
+                yield block.removesuffix("\n").split("\n")
         except UnicodeError as error:
             raise FileError(f"{path}: is not {encoding} text: {error}") from None
 
 
 def read_toml(path: Path, model: type[Settings]) -> Settings:
-    text = "".join(line for _, line in numbered_lines(path, encoding_of(path)))
+    text = "\n".join(line for _, line in numbered_lines(path, encoding_of(path)))
     try:
         return validated(tomllib.loads(text), model, str(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -40,7 +40,7 @@ def test_bad_lines_keep_their_true_numbers_and_the_rest_goes_on(save):
 
 def test_json_lines_that_cannot_be_used(save):
     good = b'{"user_id": "u", "item_id": "i", "type": "click", "timestamp": 1}'
-    bad = [b"{", b"[1]", b"[" * 5000, good.replace(b'"u"', b'"\xff"'), good.replace(b'"user_id": "u",', b"")]
+    bad = [b"{", b"[1]", b"[" * 5000, good.replace(b'"u"', b'"\xff"'), good.replace(b'"item_id": "i",', b"")]
     bad.append(good.replace(b'"i"', b'"' + b"x" * MAX_MESSAGE_BYTES + b'"'))
     log = open_log([save(b"\n".join([*bad, good]), "events.jsonl")])
     assert len(list(log.events())) == 1
@@ -76,6 +76,8 @@ def test_a_file_accepts_exactly_what_the_message_model_accepts(save):
             field, value = choose(list(Event.model_fields)), choose(odd)
             # An empty cell is unset in a file, where the model would refuse it.
             row[field] = None if value == "" else value
+            if field == "type" and value in ("word", "x" * 300):
+                row[field] = f"{value}{line}"  # one that recurs would stop the command
         rows.append(json.dumps(row))
         try:
             accepted[line] = Event(**row)

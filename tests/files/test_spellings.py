@@ -183,3 +183,15 @@ def test_a_row_of_totals_is_no_item_unless_it_is_described(save, mapping, label)
     [letter] = catalogue.dead_letters
     assert (letter.offset, "row of totals" in letter.reason) == (4, True)
     assert len(list(open_topic("items", save(f"{text}{label},Motor oil,,7\n"), mapping()))) == 3
+
+
+@pytest.mark.parametrize("cell", ["−0.75", "–0.75", "\uff0d\uff10\uff0e\uff17\uff15"])
+def test_typographic_numbers_in_a_short_utf8_file(save, cell):
+    [event] = open_log([save(one_event("value", cell, ","))]).events()
+    assert event.value == -0.75
+
+
+def test_a_catalogue_may_have_hundreds_of_columns(save):
+    own = {f"factor_{number}": number / 8 for number in range(600)}
+    text = pl.DataFrame([{"item_id": "a"} | own]).write_csv()
+    assert list(open_topic("items", save(text))) == [Item(item_id="a", **own)]

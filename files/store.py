@@ -1,0 +1,82 @@
+"""A private DuckDB database that spills to disk, and reaches nothing outside its own folder."""
+
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count, islice
+from pathlib import Path
+from typing import Any
+
+import duckdb
+from pydantic_core import to_json
+
+PAGE_ROWS, PAGE_CHARACTERS = 4096, 2_000_000
+MEMORY_MB, MOST_MEMORY_MB = 128, 1 << 16
+SETTINGS: dict[str, Any] = {
+    "threads": 2,
+    "memory_limit": f"{MEMORY_MB}MB",
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "allow_persistent_secrets": False,
+    "python_enable_replacements": False,
+}
+
+
+def literal(text: object) -> str:
+    """Text as an SQL constant."""
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+class Store:
+    def __init__(self) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="slatepace-")).resolve()
+        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+        self._database = duckdb.connect(config=SETTINGS | {"temp_directory": str(self.folder / "spill")})
+        self._memory_mb, self._numbers = MEMORY_MB, count()
+        self.run(
+            f"""SET GLOBAL TimeZone = 'UTC'; SET allowed_directories = [{literal(self.folder)}];
+            SET enable_external_access = false; SET allowed_configs = ['memory_limit'];
+            SET lock_configuration = true"""
+        )
+
+    def run(self, sql: str, *parameters: Any) -> list[Any]:
+        """Very long cells and some queries cannot spill, so they are given more memory."""
+        while True:
+            try:
+                return self._database.cursor().execute(sql, parameters).fetchall()
+            except duckdb.OutOfMemoryException:
+                if self._memory_mb >= MOST_MEMORY_MB:
+                    raise
+                self._memory_mb *= 2
+                self._database.execute(f"SET memory_limit = '{self._memory_mb}MB'")
+
+    def create(self, definition: str) -> str:
+        """Makes a table from `(COLUMNS)` or `AS QUERY`, and gives its name."""
+        name = f"t{next(self._numbers)}"
+        self.run(f"CREATE TABLE {name} {definition}")
+        return name
+
+    def insert(self, table: str, rows: Iterable[Sequence[Any]]) -> None:
+        """Rows go in as JSON, which is many times quicker than binding each value."""
+        rows = iter(rows)
+        for first in rows:
+            page = [first, *islice(rows, _rows_like(first) - 1)]
+            cells = ", ".join(f"cells[{number + 1}]" for number in range(len(page[0])))
+            unpacked = """SELECT unnest(from_json(?, '[["VARCHAR"]]')) AS cells"""
+            self.run(f"INSERT INTO {table} SELECT {cells} FROM ({unpacked})", to_json(page).decode())
+
+    def rows(self, table: str, where: str = "true") -> Iterator[Any]:
+        """A table's rows in order, a page at a time."""
+        [(size,)] = self.run(f"SELECT count(*) FROM {table}")
+        start, step = 0, 16
+        while start < size:
+            span = f"rowid BETWEEN {start} AND {start + step - 1}"
+            page = self.run(f"SELECT * FROM {table} WHERE {span} AND ({where})")
+            start, step = start + step, _rows_like(page[-1]) if page else min(2 * step, PAGE_ROWS)
+            yield from page
+
+
+def _rows_like(row: Sequence[Any]) -> int:
+    """How many such rows make a page."""
+    return min(PAGE_CHARACTERS // len(str(row)) + 1, PAGE_ROWS)

@@ -8,7 +8,9 @@ from slatepace.files.fields import Model
 from slatepace.files.mapping import EventRule, Mapping, RowCondition, Rule, Where, head
 from slatepace.files.tables import ROW_ID, Table
 from slatepace.schemas.errors import FileError
+from slatepace.schemas.fields import plain_name
 from slatepace.schemas.inputs import Event, Item, Request
+from slatepace.schemas.spelling import near_spelling
 
 SHOWN_COLUMNS = 40
 ADVICE = {
@@ -65,6 +67,11 @@ class BoundRule:
             is_needed = field in self.each or (field == "item_id" and table.find("weights") is None)
             if field not in given and (info.is_required() or is_needed):
                 raise MissingColumn(table, [*mapping.columns.get(field, []), field][0], field)
+        # A request's filter that was ignored would serve what it should have removed.
+        for column in table.columns if model is Request and not mapping.requests else ():
+            meant = near_spelling(column, Request.model_fields)
+            if meant and plain_name(meant) != plain_name(column) and column not in self.sources.values():
+                raise FileError(f"{table.source}: unknown column {column!r}; did you mean {meant!r}?")
 
     def _column(self, name: str) -> str | None:
         """The column that goes by this name, the file's own or ours."""

@@ -65,11 +65,11 @@ def _constant(rule: BoundRule, field: str, value: Any) -> str:
 
 
 def _filled(rule: BoundRule, field: str, value: str) -> str:
-    """An empty cell is a fault in a required field, except that an event with no user is a guest's."""
+    """An empty cell is a fault in a required field, except that a message with no user is a guest's."""
     info = rule.model.model_fields.get(field)
     if field != "candidates.item_id" and not (info and info.is_required()):
         return value
-    missing = "null" if (rule.model, field) == (Event, "user_id") else f"{FAULT}{field}: Field required"
+    missing = "null" if field == "user_id" else f"{FAULT}{field}: Field required"
     return f"coalesce({value}, '{missing}')"
 
 

@@ -111,6 +111,26 @@ def test_the_keys_of_listed_candidates_can_be_named(save, mapping):
     assert list(open_topic("requests", path, named)) == SCORED[1:]
 
 
+def test_dotted_targets_fill_the_context_and_a_candidates_own_fields(save, mapping):
+    text = "request_id,user_id,land,years,item_id,score,labels\nq,,DK,12,a,1,adult|new\nq,,DK,12,b,2,\n"
+    columns = ["context.country=land", "context.age=years", "candidates.tags=labels"]
+    meant = {
+        "request_id": "q",
+        "user_id": None,
+        "context": {"country": "DK", "age": 12, "app": "tv"},
+        "candidates": [{"item_id": "a", "score": 1, "tags": ["adult", "new"]}, {"item_id": "b", "score": 2}],
+    }
+    [request] = open_topic("requests", save(text), mapping(columns=columns, sets=["context.app=tv"]))
+    assert request == Request(**meant)
+    assert "adult" in request.model_dump_json()
+    assert list(open_topic("requests", save(json.dumps(meant)))) == [request]
+
+
+def test_a_misspelt_filter_is_not_ignored(save):
+    with pytest.raises(FileError, match="'filters'; did you mean 'filter'"):
+        open_topic("requests", save('{"request_id": 1, "user_id": "u", "filters": {"tags": "kids"}}'))
+
+
 def test_the_lines_of_a_basket_are_not_retries(save):
     rows = ["ann,a,purchase,1,o1", "ann,b,purchase,1,o1", "ann,b,purchase,9,o1", "bob,c,purchase,9,o1"]
     files = [

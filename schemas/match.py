@@ -31,7 +31,7 @@ class Condition(BaseModel):
     def _expand_shorthand(cls, given: Any) -> Any:
         if given == {}:
             raise ValueError("needs one of in, not, gt, gte, lt and lte")
-        refuse_unknown_keys(given, ("in", "not", "gt", "gte", "lt", "lte"))
+        refuse_unknown_keys(given, [info.alias or name for name, info in cls.model_fields.items()])
         return given if isinstance(given, dict | Condition) else {"in": given}
 
     @field_validator("gt", "gte", "lt", "lte", mode="before")

@@ -1,17 +1,22 @@
 """The report's charts, as inline SVG."""
 
 import io
+import math
 from collections.abc import Callable
+from itertools import zip_longest
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from slatepace.backtest.results import Comparison, Example, RuleCost
+from slatepace.backtest.results import Comparison, Curve, Example, RuleCost
+from slatepace.backtest.tuning import ALWAYS, OURS, OURS_OVER_TRAFFIC
 from slatepace.schemas.outputs import Front
 
 BLUE, ORANGE, GREY = "#1f5fbf", "#d9730d", "#8a8f98"
+EXPOSURE = "position-weighted exposure of the matching items"
+PANELS_ACROSS = 4
 STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "slatepace",
@@ -25,45 +30,74 @@ STYLE = {
 }
 
 
-def svg(draw: Callable[[Axes], None], width: float = 5.2, height: float = 3.3) -> str:
+def figure_svg(draw: Callable[[Figure], None], width: float, height: float) -> str:
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
         figure, text = Figure((width, height), layout="constrained"), io.StringIO()
-        draw(figure.subplots())
+        draw(figure)
         figure.savefig(text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     return text.getvalue()[text.getvalue().index("<svg") :]
 
 
+def svg(draw: Callable[[Axes], None], width: float = 5.2, height: float = 3.3) -> str:
+    return figure_svg(lambda figure: draw(figure.subplots()), width, height)
+
+
+def _plot_curve(axes: Axes, curve: Curve, colour: str, has_band: bool = False) -> None:
+    found = [point.measures.estimates for point in curve.points]
+    pairs = sorted((each["exposure"].value, each["ndcg@10"]) for each in found if "ndcg@10" in each)
+    exposures, scores = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+    marker = "o" if len(pairs) == 1 else "."
+    axes.plot(exposures, [score.value for score in scores], marker=marker, label=curve.method, color=colour)
+    if has_band:
+        axes.fill_between(
+            exposures, [s.low for s in scores], [s.high for s in scores], color=colour, alpha=0.1, lw=0
+        )
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+
+
 def trade_off(comparison: Comparison) -> str:
+    """Our two curves, and the point with no quota."""
+
     def draw(axes: Axes) -> None:
-        own = {"ours": BLUE, "ours, over traffic": ORANGE}
-        for number, curve in enumerate(comparison.curves):
-            found = [point.measures.estimates for point in curve.points]
-            pairs = sorted((each["exposure"].value, each["ndcg@10"]) for each in found if "ndcg@10" in each)
-            exposures, scores = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-            colour = own.get(curve.method, matplotlib.colormaps["tab20b"](number * 3 % 20))
-            look = {"linewidth": 2.4, "zorder": 3} if curve.method in own else {"linewidth": 1}
-            marker = "osD^vP"[number % 6] if len(pairs) == 1 else "."
-            axes.plot(
-                exposures, [s.value for s in scores], marker=marker, label=curve.method, color=colour, **look
-            )
-            if curve.method == "ours":
-                axes.fill_between(
-                    exposures, [s.low for s in scores], [s.high for s in scores], color=BLUE, alpha=0.08
-                )
-        axes.set(xlabel="position-weighted exposure of the matching items", ylabel="NDCG@10")
-        axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize=9)
+        colours = {OURS: BLUE, OURS_OVER_TRAFFIC: ORANGE}
+        for curve in comparison.curves:
+            if curve.method in ALWAYS:
+                _plot_curve(axes, curve, colours.get(curve.method, GREY), curve.method == OURS)
+        axes.set(xlabel=EXPOSURE, ylabel="NDCG@10")
+        axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
 
-    return svg(draw, 9.5, 4.2)
+    return svg(draw, 9.5, 3.6)
 
 
-def position_profile(price: RuleCost) -> str:
+def method_panels(comparison: Comparison) -> str:
+    """A small chart for each other method that has levels, beside ours. All share their axes."""
+    ours = next(curve for curve in comparison.curves if curve.method == OURS)
+    others = [curve for curve in comparison.curves if curve is not ours and len(curve.points) > 1]
+    rows = math.ceil(len(others) / PANELS_ACROSS)
+
+    def draw(figure: Figure) -> None:
+        panels = figure.subplots(rows, PANELS_ACROSS, sharex=True, sharey=True, squeeze=False)
+        for axes, curve in zip_longest(panels.flat, others):
+            if curve is None:
+                axes.set_axis_off()
+                continue
+            _plot_curve(axes, ours, BLUE)
+            _plot_curve(axes, curve, ORANGE)
+            axes.set_title(curve.method, fontsize=10, color=ORANGE)
+            axes.tick_params(labelbottom=True, labelsize=8)
+        figure.supxlabel(EXPOSURE, fontsize=10)
+        figure.supylabel("NDCG@10", fontsize=10)
+
+    return figure_svg(draw, 9.5, 2.0 * rows + 0.3)
+
+
+def position_profile(cost: RuleCost) -> str:
     def draw(axes: Axes) -> None:
         for offset, label, measures, colour in (
-            (-0.2, "without", price.before, GREY),
-            (0.2, "with", price.after, BLUE),
+            (-0.2, "without", cost.before, GREY),
+            (0.2, "with", cost.after, BLUE),
         ):
-            shares = measures.by_position.get("share", [])
+            shares = measures.by_position.get("share", []) if measures else []
             positions = [position + offset for position in range(1, len(shares) + 1)]
             axes.bar(positions, shares, 0.4, label=f"{label} the rule", color=colour)
         axes.set(xlabel="position", ylabel="share of matching items")

@@ -7,7 +7,7 @@ import numpy as np
 from slatepace.backtest.intervals import Estimate, UserBootstrap, estimate
 from slatepace.backtest.measures import Slates
 from slatepace.backtest.results import Comparison, Curve, CurvePoint
-from slatepace.backtest.tuning import OPTIMUM, OURS, OURS_OVER_TRAFFIC, Bench, Entrant
+from slatepace.backtest.tuning import OPTIMUM, OURS, OURS_OVER_TRAFFIC, CaseSet, TunedMethod
 from slatepace.engine.arrays import Floats
 
 VALIDATION_SHARE = 0.25
@@ -15,23 +15,23 @@ FEWEST_CASES = 40
 
 
 def compare(
-    bench: Bench,
-    entrants: Mapping[str, Entrant],
+    sample: CaseSet,
+    methods: Mapping[str, TunedMethod],
     levels: Sequence[float],
     quota: str,
     own_level: float,
     seed: int,
 ) -> Comparison | None:
-    if sum(bool(visit.taken) for visit in bench.visits) < FEWEST_CASES:
+    if sum(bool(visit.taken) for visit in sample.visits) < FEWEST_CASES:
         return None
-    start = int(len(bench.cases) * VALIDATION_SHARE)
-    validation = Bench(bench.cases[:start], bench.visits[:start])
-    bootstrap = UserBootstrap([visit.user for visit in bench.visits[start:]], seed)
+    start = int(len(sample.cases) * VALIDATION_SHARE)
+    validation = CaseSet(sample.cases[:start], sample.visits[:start])
+    bootstrap = UserBootstrap([visit.user for visit in sample.visits[start:]], seed)
     runs, settings = dict[str, dict[float, Slates]](), {}
-    for name, entrant in entrants.items():
-        for level in levels if entrant.has_levels else [0.0]:
-            settings[name, level] = entrant.tune(validation, entrant.method, level)
-            runs.setdefault(name, {})[level] = bench.run(entrant.method, level, settings[name, level], start)
+    for name, tuned in methods.items():
+        for level in levels if tuned.has_levels else [0.0]:
+            settings[name, level] = tuned.tune(validation, tuned.method, level)
+            runs.setdefault(name, {})[level] = sample.run(tuned.method, level, settings[name, level], start)
     ndcg = {
         (name, level): bootstrap.ratio(*each.ndcg())
         for name, run in runs.items()
@@ -61,13 +61,13 @@ def compare(
 
     curves = [Curve(method=name, points=[point(name, level) for level in run]) for name, run in runs.items()]
     for each in curves:
-        for reference in (OURS, OURS_OVER_TRAFFIC) if entrants[each.method].has_levels else ():
+        for reference in (OURS, OURS_OVER_TRAFFIC) if methods[each.method].has_levels else ():
             each.at_equal_exposure[reference] = gap_at_equal_exposure(curve(each.method), curve(reference))
     return Comparison(
         quota=quota,
         level=own_level,
         validation_requests=start,
-        test_requests=len(bench.cases) - start,
+        test_requests=len(sample.cases) - start,
         eta={level: settings[OURS, level] for level in levels},
         curves=curves,
     )

@@ -16,8 +16,8 @@ from slatepace.schemas.errors import PolicyError
 from slatepace.schemas.fields import HOUR
 from slatepace.schemas.inputs import Event, Item
 from slatepace.schemas.outputs import Recommendation
-from slatepace.schemas.policy import Policy
-from slatepace.schemas.rules import Quota
+from slatepace.schemas.policy import DEFAULT_SURFACE, Policy
+from slatepace.schemas.rules import Quota, RuleSpec
 from slatepace.state.catalogue import Catalogue
 
 LEAST_USERS = 30
@@ -28,11 +28,18 @@ Ratio = tuple[Floats, Floats]
 
 
 class ArmResult(BaseModel):
+    """One arm's figures. Each guest's request is placed alone, so `expected_users` counts `guests` too."""
+
     name: str
     users: int
+    guests: int
     expected_users: float
     requests: int
     metrics: dict[str, float | None]
+
+    @property
+    def units(self) -> int:
+        return self.users + self.guests
 
 
 class Difference(BaseModel):
@@ -46,11 +53,25 @@ class Difference(BaseModel):
 
 
 class ExperimentResult(BaseModel):
+    """The arms, the differences between each pair, and whether users were split as the policy says."""
+
     arms: list[ArmResult]
     differences: list[Difference]
     sample_ratio_p: float
     sample_ratio_ok: bool
     notes: list[str]
+
+
+def policy_under_test(policies: Sequence[Policy]) -> Policy:
+    """The one that has arms, with what its surface takes from the default policy."""
+    with_arms = [policy for policy in policies if policy.arm] or policies[:1]
+    if len(with_arms) > 1:
+        names = " and ".join(repr(policy.name) for policy in with_arms)
+        raise PolicyError(f"the policies {names} each have arms; compare one surface at a time")
+    default = next((policy for policy in policies if policy.name == DEFAULT_SURFACE), Policy())
+    if (policy := with_arms[0]).name == DEFAULT_SURFACE:
+        return policy
+    return policy.under(default).model_copy(update={"positive_types": default.positive_types})
 
 
 def compare_arms(
@@ -62,37 +83,42 @@ def compare_arms(
     seed: int = 0,
     model: Model | None = None,
 ) -> ExperimentResult:
-    """An event without a `request_id` goes to the user's last slate that held its item, within `window`."""
+    """Each arm's metrics on the policy's surface, and their differences.
+
+    An event without a `request_id` goes to the user's last slate that held its item, within `window`.
+    """
     if len(policy.arm) < 2:
         raise PolicyError("the policy needs at least two [[arm]] sections to compare")
     notes = Counter[str]()
     first_events: dict[str, float] = {}
     slates = served_slates(policy, model, recommendations, _noting_first(events, first_events), window, notes)
-    ratios = _engagement(slates) | _quota_shares(policy, slates, items, first_events, notes)
+    ratios = _engagement(slates) | _rule_shares(policy, slates, items, first_events, notes)
 
-    bootstrap = UserBootstrap([slate.user for slate in slates], seed)
+    bootstrap = UserBootstrap([slate.unit for slate in slates], seed)
     arm_of_slate = np.array([slate.arm for slate in slates])
     draws = {
         (metric, arm.name): bootstrap.ratio(*(part * (arm_of_slate == arm.name) for part in ratio))
         for metric, ratio in ratios.items()
         for arm in policy.arm
     }
-    users = Counter(arm for _, arm in {(slate.user, slate.arm) for slate in slates})
+    users = Counter(arm for _, arm in {(slate.user_id, slate.arm) for slate in slates if slate.user_id})
+    guests = Counter(slate.arm for slate in slates if not slate.user_id)
     shares = np.array([arm.share for arm in policy.arm])
     arms = [
         ArmResult(
             name=arm.name,
             users=users[arm.name],
+            guests=guests[arm.name],
             expected_users=expected,
             requests=int((arm_of_slate == arm.name).sum()),
             metrics={m: None if np.isnan(value := draws[m, arm.name][0]) else value for m in ratios},
         )
-        for arm, expected in zip(policy.arm, shares / shares.sum() * users.total(), strict=True)
+        for arm, expected in zip(policy.arm, shares / shares.sum() * (users + guests).total(), strict=True)
     ]
     differences = []
     for against, arm in combinations(arms, 2):
         for metric in ratios:
-            is_enough = min(arm.users, against.users) >= LEAST_USERS
+            is_enough = min(arm.units, against.units) >= LEAST_USERS
             found = estimate(draws[metric, arm.name] - draws[metric, against.name]) if is_enough else None
             is_clear = found is not None and (found.low > 0 or found.high < 0)
             differences.append(
@@ -101,9 +127,9 @@ def compare_arms(
                 )
             )
     notes[f"arms with under {LEAST_USERS} users, too few for an interval"] = sum(
-        a.users < LEAST_USERS for a in arms
+        a.units < LEAST_USERS for a in arms
     )
-    p = float(chisquare([arm.users for arm in arms], [arm.expected_users for arm in arms]).pvalue)
+    p = float(chisquare([arm.units for arm in arms], [arm.expected_users for arm in arms]).pvalue)
     return ExperimentResult(
         arms=arms,
         differences=differences,
@@ -122,10 +148,12 @@ def _noting_first(events: Iterable[Event], first_events: dict[str, float]) -> It
 
 
 def _engagement(slates: list[Slate]) -> dict[str, Ratio]:
+    """Figures per user leave guests out."""
     ones, is_first = np.ones(len(slates)), np.zeros(len(slates))
-    is_first[list({(slate.user, slate.arm): row for row, slate in enumerate(slates)}.values())] = 1
-    return {
-        "requests per user": (ones, is_first),
+    is_known = np.array([slate.user_id is not None for slate in slates], float)
+    is_first[list({(s.user_id, s.arm): row for row, s in enumerate(slates) if s.user_id}.values())] = 1
+    ratios: dict[str, Ratio] = {
+        "requests per user": (is_known, is_first),
         "clicks per request": (np.array([len(slate.clicked) for slate in slates], float), ones),
         "dwell seconds per request": (
             np.array([sum(slate.dwell_ms.values()) / 1000 for slate in slates]),
@@ -133,60 +161,60 @@ def _engagement(slates: list[Slate]) -> dict[str, Ratio]:
         ),
         "skips per request": (np.array([len(slate.skipped) for slate in slates], float), ones),
     }
+    if any(slate.purchases for slate in slates):
+        revenue = np.array([sum(slate.purchases.values()) for slate in slates], float)
+        ratios |= {"revenue per request": (revenue, ones), "revenue per user": (revenue * is_known, is_first)}
+    return ratios
 
 
-def _quota_shares(
+def _rule_shares(
     policy: Policy,
     slates: list[Slate],
     items: Sequence[Item],
     first_events: dict[str, float],
     notes: Counter[str],
 ) -> dict[str, Ratio]:
-    """The share of slots that each quota's items took, in arms without the quota too."""
-    by_arm = {arm.name: [quota for quota in policy.for_arm(arm).quota if quota.match] for arm in policy.arm}
-    quotas: dict[str, Quota] = {}
+    """The share of slots that each rule's items took, in arms without the rule too."""
+    by_arm = {arm.name: [rule for rule in policy.for_arm(arm).rules if rule.match] for arm in policy.arm}
+    rules: dict[str, RuleSpec] = {}
     for arm, own in by_arm.items():
-        for quota in own:
-            known = quotas.setdefault(f"{quota.name} share", quota)
-            if known.match != quota.match:
-                quotas[f"{quota.name} share, as {arm} matches it"] = quota
+        for rule in own:
+            known = rules.setdefault(f"{rule.name} share", rule)
+            if known.match != rule.match:
+                rules[f"{rule.name} share, as {arm} matches it"] = rule
     sizes = np.array([len(slate.items) for slate in slates], float)
     if items:
-        counts = _matching_counts(list(quotas.values()), slates, items, first_events, notes)
+        counts = _matching_counts(list(rules.values()), slates, items, first_events, notes)
     else:
-        counts = np.array([[_reported(quota, by_arm[s.arm], s) for s in slates] for quota in quotas.values()])
-        notes["quotas whose share in some arm needs --items"] = sum(np.isnan(row).any() for row in counts)
+        counts = np.array([[_reported(rule, by_arm[s.arm], s) for s in slates] for rule in rules.values()])
+        notes["rules whose share in some arm needs --items"] = sum(np.isnan(row).any() for row in counts)
     return {
-        name: (np.nan_to_num(row), sizes * ~np.isnan(row)) for name, row in zip(quotas, counts, strict=True)
+        name: (np.nan_to_num(row), sizes * ~np.isnan(row)) for name, row in zip(rules, counts, strict=True)
     }
 
 
-def _reported(quota: Quota, in_arm: list[Quota], slate: Slate) -> float:
+def _reported(rule: RuleSpec, in_arm: list[RuleSpec], slate: Slate) -> float:
     """The slate's own count, where that is a count over the whole slate."""
     for own in in_arm:
-        if (
-            own.match == quota.match
-            and own.scope == "slate"
-            and not (own.per or own.top or own.position or own.sum)
-        ):
+        if isinstance(own, Quota) and own.match == rule.match and own.scope == "slate" and own.is_share:
             return slate.achieved.get(own.name, np.nan)
     return np.nan
 
 
 def _matching_counts(
-    quotas: list[Quota],
+    rules: list[RuleSpec],
     slates: list[Slate],
     items: Sequence[Item],
     first_events: dict[str, float],
     notes: Counter[str],
 ) -> Floats:
     """Items are matched as they were when served, or as first known if that is later."""
-    catalogue, counts, applied = Catalogue(), np.zeros((len(quotas), len(slates))), 0
+    catalogue, counts, applied = Catalogue(), np.zeros((len(rules), len(slates))), 0
     for item in {item.item_id: item for item in reversed(items)}.values():
         catalogue.put(item)
     rows = np.array([catalogue.intern(item_id) for item_id in first_events], int)
     catalogue.note_first_events(rows, np.array(list(first_events.values())))
-    for column, slate in enumerate(slates if quotas else ()):
+    for column, slate in enumerate(slates if rules else ()):
         while applied < len(items) and (items[applied].updated_at or 0.0) <= slate.time:
             catalogue.put(items[applied])
             applied += 1
@@ -194,5 +222,5 @@ def _matching_counts(
         notes["served items missing from the catalogue"] += sum(
             catalogue.items[row] is None for row in served
         )
-        counts[:, column] = [catalogue.matching(quota.match, slate.time)[served].sum() for quota in quotas]
+        counts[:, column] = [catalogue.matching(rule.match, slate.time)[served].sum() for rule in rules]
     return counts

@@ -38,18 +38,19 @@ class UserBootstrap:
     def ratio(self, numerators: ArrayLike, denominators: ArrayLike | None = None) -> Floats:
         """Sum over sum: element 0 on the data, and the rest on each draw. NaN where nothing is summed."""
         rows = np.ones(len(self._user_of_row)) if denominators is None else denominators
-        sums = np.stack(
-            [np.bincount(self._user_of_row, np.asarray(v, float), self.users) for v in (numerators, rows)],
-            axis=1,
-        )
-        totals = np.full((self._draws + 1, 2), np.nan)
+        return self.ratios([(numerators, rows)])[0]
+
+    def ratios(self, pairs: Sequence[tuple[ArrayLike, ArrayLike]]) -> list[Floats]:
+        """`ratio` for each numerator and denominator, in one pass over the draws."""
+        columns = (np.asarray(column, float) for pair in pairs for column in pair)
+        sums = np.stack([np.bincount(self._user_of_row, column, self.users) for column in columns], axis=1)
+        totals = np.full((self._draws + 1, sums.shape[1]), np.nan)
         totals[0] = sums.sum(axis=0)
         # One user's draws are all alike, which would pass for certainty.
-        if np.count_nonzero(sums[:, 1]) > 1:
-            totals[1:] = np.concatenate([block @ sums for block in self._kept or self._blocks()])
-        return np.divide(
-            totals[:, 0], totals[:, 1], out=np.full(len(totals), np.nan), where=totals[:, 1] != 0
-        )
+        if (varies := np.repeat(np.count_nonzero(sums[:, 1::2], axis=0) > 1, 2)).any():
+            totals[1:, varies] = np.concatenate([b @ sums[:, varies] for b in self._kept or self._blocks()])
+        above, below = totals[:, ::2].T, totals[:, 1::2].T
+        return list(np.divide(above, below, out=np.full(above.shape, np.nan), where=below != 0))
 
     def _blocks(self) -> Iterator[np.ndarray]:
         """How many times each draw takes each user."""

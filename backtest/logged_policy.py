@@ -4,13 +4,13 @@ from collections.abc import Collection, Sequence
 
 from slatepace.backtest.off_policy import Exposure, OffPolicy, estimate_policy, logged_exposures
 from slatepace.backtest.recording import Recording
+from slatepace.backtest.surfaces import Surfaces
 from slatepace.backtest.visits import Visit, VisitSettings
 from slatepace.files.log import Log
 from slatepace.schemas.fields import MAX_K
 from slatepace.schemas.inputs import Request
 
 MOST_SLATES = 10_000
-GUEST = "(guest)"
 
 
 def exposure_visits(
@@ -19,25 +19,29 @@ def exposure_visits(
     until: float,
     types: Collection[str],
     judged: Sequence[Visit],
-    asking: VisitSettings,
+    settings: VisitSettings,
+    surfaces: Surfaces,
 ) -> tuple[dict[Exposure, Visit], list[Visit]]:
     """The visit behind each exposure, and those among them that are not judged anyway."""
     events = (event for event in log.events() if since <= event.timestamp < until)
     exposures = [each for each in logged_exposures(events, types) if each.position <= MAX_K]
     names = {each.request_id for each in exposures}
     logged = {request.request_id: request for request in log.requests() if request.request_id in names}
-    k = asking.k or max((exposure.position for exposure in exposures), default=1)
+    k = settings.k or max((exposure.position for exposure in exposures), default=1)
     known, added, behind = {each.request.request_id: each for each in judged}, dict[str, Visit](), {}
     for exposure in exposures:
-        user = exposure.user_id or GUEST
-        name = exposure.request_id or f"impressions of {user[:200]}@{exposure.timestamp:.6f}"
+        user = exposure.user_id
+        name = exposure.request_id or f"impressions of {(user or 'guests')[:200]}@{exposure.timestamp:.6f}"
         if name not in known and len(added) < MOST_SLATES:
             request = logged.get(name) or Request(request_id=name, user_id=user, k=k)
             time = min(request.timestamp or exposure.timestamp, exposure.timestamp)
-            known[name] = added[name] = Visit(
-                request.model_copy(update={"timestamp": time}), time, is_judged=False
+            visit = Visit(
+                request.model_copy(update={"timestamp": time}), time, name in logged, is_judged=False
             )
-        if name in known:
+            if surfaces.takes(visit) and not request.rows:
+                known[name] = added[name] = surfaces.dealt(visit)
+        # An impression does not say which row of a page its position is in.
+        if name in known and not known[name].request.rows:
             behind[exposure] = known[name]
     return behind, list(added.values())
 

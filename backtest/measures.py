@@ -1,4 +1,4 @@
-"""Judges slates by what their users did next."""
+"""Measures of slates, from what their users did next."""
 
 from collections.abc import Sequence
 from dataclasses import astuple, fields
@@ -17,7 +17,10 @@ TAKEN, VALUE, DWELL, SKIPPED, QUICK_EXIT, RETURNED = range(len(fields(Outcome)))
 
 
 class Slate(NamedTuple):
-    """`matches` and `met` are about the quota under study; `objectives` are `measure`'s columns."""
+    """A slate's items, with a row of `outcomes` for each and the slate's mean `objectives`.
+
+    `matches` and `met` are about the rule under study.
+    """
 
     ids: list[str]
     outcomes: Floats
@@ -93,12 +96,17 @@ class Slates:
                 ratios[name] = totals[:, column], per
         return ratios
 
+    @property
+    def matching_hits(self) -> int:
+        return int(self.ratios["share_of_hits"][0].sum())
+
     def mean(self, name: str) -> float:
         numerators, denominators = self.ratios[name]
         return float(numerators.sum() / denominators.sum()) if denominators.any() else 0.0
 
     def measures(self, bootstrap: UserBootstrap, **more: tuple[Floats, Floats]) -> Measures:
-        found = {name: estimate(bootstrap.ratio(*ratio)) for name, ratio in (self.ratios | more).items()}
+        ratios = self.ratios | more
+        found = dict(zip(ratios, map(estimate, bootstrap.ratios(list(ratios.values()))), strict=True))
         weighings: dict[str, np.ndarray] = {
             "share": self.is_filled,
             "share_of_hits": self.outcomes[..., TAKEN],

@@ -8,7 +8,7 @@ from slatepace.schemas.outputs import Front
 
 
 class Measures(BaseModel):
-    """A measure that the log cannot give is left out."""
+    """The measures of a run of slates. One that the log cannot give is left out."""
 
     estimates: dict[str, Estimate]
     coverage: int
@@ -16,7 +16,7 @@ class Measures(BaseModel):
 
 
 class Change(BaseModel):
-    """For one segment of users. Changes are relative: −0.03 is three percent fewer."""
+    """What changes for one segment of users. Changes are relative: −0.03 is three percent fewer."""
 
     segment: str
     requests: int
@@ -30,25 +30,37 @@ class Change(BaseModel):
 
 
 class RuleCost(BaseModel):
-    """What one rule costs against the same policy without it."""
+    """What one rule costs against the same policy without it, on the `requests` that it applies to.
+
+    Shares and `item_hits` are those of the items that it matches. A quota `binds` in the slates that would
+    break it, and any other rule in those that it changes.
+    """
 
     rule: str
-    share_before: float | None
-    share_after: float | None
-    binds: float
-    met: float
-    changes: list[Change]
-    before: Measures
-    after: Measures
+    kind: str
+    requests: int = 0
+    share_before: float | None = None
+    share_after: float | None = None
+    item_hits_before: int | None = None
+    item_hits_after: int | None = None
+    binds: float = 0.0
+    met: float = 1.0
+    changes: list[Change] = []
+    before: Measures | None = None
+    after: Measures | None = None
 
 
 class Contrast(BaseModel):
+    """What changes from one whole policy to another."""
+
     before: str
     after: str
     changes: list[Change]
 
 
 class Weaknesses(BaseModel):
+    """Counts of what no slate could have got right. Each row of a page counts as a request."""
+
     outcomes: int
     unseen_in_training: int
     barred_by_repeat_rules: int
@@ -75,7 +87,7 @@ class Steadiness(BaseModel):
 
 
 class CurvePoint(BaseModel):
-    """`against_ours` is this method's NDCG minus ours at this level, on the same requests."""
+    """One method at one level. `against_ours` is its NDCG minus ours, on the same requests."""
 
     level: float
     setting: str
@@ -84,7 +96,7 @@ class CurvePoint(BaseModel):
 
 
 class Curve(BaseModel):
-    """`at_equal_exposure` is its NDCG minus that of one of ours, averaged where their curves overlap."""
+    """One method's points. `at_equal_exposure` is its mean NDCG minus ours, where the curves overlap."""
 
     method: str
     points: list[CurvePoint]
@@ -92,6 +104,8 @@ class Curve(BaseModel):
 
 
 class Comparison(BaseModel):
+    """The methods' trade-off curves for one quota, with the η chosen at each level."""
+
     quota: str
     level: float
     validation_requests: int
@@ -114,6 +128,8 @@ class Example(BaseModel):
 
 
 class Results(BaseModel):
+    """The whole of `results.json`. `prices` has each rule's cost."""
+
     answer: str
     split: float
     k: int
@@ -123,6 +139,7 @@ class Results(BaseModel):
     model_version: str | None
     policy_version: str
     matching_items: dict[str, int]
+    notes: list[str] = []
     prices: list[RuleCost] = []
     contrasts: list[Contrast] = []
     served: dict[str, Measures] = {}

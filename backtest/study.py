@@ -1,37 +1,40 @@
 """A whole backtest: split, train, replay, judge."""
 
 import time
-from collections.abc import Callable, Collection
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from itertools import chain
 from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
 from slatepace.backtest.comparison import compare
-from slatepace.backtest.costs import Judge
-from slatepace.backtest.curves import CurveProbe
+from slatepace.backtest.costs import CostEstimator
+from slatepace.backtest.curves import CurveProbe, studied_quota
 from slatepace.backtest.logged_policy import exposure_visits, off_policy_estimates
 from slatepace.backtest.matching import checked_match_counts
-from slatepace.backtest.recording import POLICY, RELEVANCE_ONLY, Recording, variants_of
+from slatepace.backtest.recording import OTHER, POLICY, RELEVANCE_ONLY, Recording
 from slatepace.backtest.results import Results
 from slatepace.backtest.steadiness import SteadinessProbe
 from slatepace.backtest.summary import add_costs
+from slatepace.backtest.surfaces import Policies, Surfaces
 from slatepace.backtest.tuning import ALWAYS, EVERY_METHOD
-from slatepace.backtest.visits import Visit, VisitSettings, answered, logged_requests, session_starts
+from slatepace.backtest.visits import Visit, VisitSettings, logged_requests, session_starts, with_outcomes
 from slatepace.engine.models.scorer import Model
 from slatepace.files.log import Log
 from slatepace.ranking.decode import DecodedSlate
 from slatepace.schemas.errors import SettingsError
 from slatepace.schemas.fields import MOST_CLOCK_SKEW, Time
-from slatepace.schemas.outputs import EVERYONE
-from slatepace.schemas.policy import Policy
+from slatepace.schemas.outputs import EVERYONE, front_key
+from slatepace.schemas.policy import DEFAULT_SURFACE, Policy
 from slatepace.state.snapshot import positive_types_of
 
 DEFAULT_SPLIT = 0.8
 
 
 class Study(VisitSettings):
-    """`split` is a share of the events, or a time. `quota` names the one whose curves are drawn."""
+    """A backtest's settings. `split` is a share of the events or a time, and `quota` gets the curves."""
 
     split: Annotated[Annotated[float, Field(gt=0, lt=1)] | Time, Field(union_mode="left_to_right")] | None = (
         None
@@ -42,6 +45,8 @@ class Study(VisitSettings):
 
 
 class Findings(NamedTuple):
+    """A backtest's results, and the slates behind them. `visits` has one for each row of a page."""
+
     results: Results
     tuned_policy: Policy
     recording: Recording
@@ -64,65 +69,111 @@ def split_time(log: Log, study: Study, model: Model | None) -> float:
     return split
 
 
-def visits_for(log: Log, study: Study, positive_types: Collection[str]) -> tuple[str, list[Visit]]:
-    """The log's own requests after `study.split`, which must be a time, or else its sessions' starts."""
+def visits_for(
+    log: Log, study: Study, positive_types: Collection[str], surfaces: Surfaces | None = None
+) -> tuple[str, list[Visit]]:
+    """A sample of the requests after `study.split`, which must be a time, and where they come from."""
+    source, requests = _requests(log, study, surfaces or Surfaces(()), Counter())
+    return source, with_outcomes(log, requests, positive_types, study, study.until)
+
+
+def _requests(
+    log: Log, study: Study, surfaces: Surfaces, left_out: Counter[str]
+) -> tuple[str, Iterator[Visit]]:
+    """The log's own requests, or else its sessions' starts. `left_out` counts those for other surfaces."""
+
+    def own(visits: Iterator[Visit]) -> Iterator[Visit]:
+        for visit in visits:
+            if surfaces.takes(visit):
+                yield surfaces.dealt(visit)
+            else:
+                left_out[visit.request.surface or DEFAULT_SURFACE] += 1
+
     for name, source in (("the log", logged_requests), ("session starts", session_starts)):
-        asked = source(log, study.split or 0, study.until, study)
-        if visits := answered(log, asked, positive_types, study, study.until):
-            return name, visits
-    return "nowhere", []
+        visits = source(log, study.split or 0, study.until, study)
+        if first := next(visits, None):
+            return name, own(chain([first], visits))
+    return "nowhere", iter(())
 
 
 def run_backtest(
     log: Log,
-    policy: Policy,
+    policy: Policies,
     study: Study,
     model: Model | None = None,
     train: Callable[[float], Model | None] | None = None,
-    other: Policy | None = None,
+    other: Policies | None = None,
 ) -> Findings:
-    """Without a `model`, `train` is asked for one that has seen only events before the split."""
-    counts, curves = checked_match_counts(policy, log), CurveProbe(policy, study.quota, study.every_method)
-    if other:
-        checked_match_counts(other, log)
-    split = split_time(log, study, model)
-    types = positive_types_of(policy, model)
-    source, visits = visits_for(log, study.model_copy(update={"split": split}), types)
-    exposures, unjudged = exposure_visits(log, split, study.until, types, visits, study)
-    if not visits and not unjudged:
+    """Judges a policy, or one for each surface, alone or against `other` ones for the same surfaces.
+
+    Without a `model`, `train` is asked for one that has seen only events before the split.
+    """
+    given = Surfaces(policy)
+    variants = {POLICY: given} | ({OTHER: given.replaced_by(other)} if other else {})
+    counts = {label: checked_match_counts(each.rules, log) for label, each in variants.items()}
+    studied = studied_quota(given.rules, study.quota, study.every_method)
+    split, types, left_out = (
+        split_time(log, study, model),
+        positive_types_of(given.default, model),
+        Counter[str](),
+    )
+    study = study.model_copy(update={"split": split})
+    source, requests = _requests(log, study, given, left_out)
+    visits = with_outcomes(log, requests, types, study, study.until)
+    exposures, unjudged = exposure_visits(log, split, study.until, types, visits, study, given)
+    others = ", ".join(f"{count:,} for {name!r:.60}" for name, count in left_out.most_common(5))
+    if not visits and others:
+        names = " or ".join(repr(each.name) for each in given.policies)
+        raise SettingsError(f"no request after the split is for the surface {names}; there are {others}")
+    if not (everything := [*visits, *unjudged]):
         raise SettingsError("there is no request, session or logged propensity after the split to judge on")
-    model = model or (train(split) if train else None)
-    probe = SteadinessProbe(policy.objectives)
+    times, notes = [visit.time for visit in everything], [f"Requests left out: {others}."] * bool(others)
+    for label, each in variants.items():
+        variants[label], moved = each.brought_forward(min(times), max(times))
+        notes += [f"“{name}” starts after the log ends, so it was brought forward." for name in moved]
+    surfaces, model = variants[POLICY], model or (train(split) if train else None)
+
+    owner = next(
+        (each for each in given.given if any(given.rules.get(studied) is q for q in each.quota)),
+        given.given[0],
+    )
+    main = surfaces.served(owner.name)
+    curves, probe = (
+        CurveProbe(main, given.rules[studied].name if studied else None, study.every_method),
+        SteadinessProbe(main.objectives),
+    )
 
     def watch(slate: DecodedSlate, visit: Visit) -> None:
-        probe.watch(slate)
+        if slate.query.policy.name == main.name and not visit.row:
+            probe.watch(slate)
         curves.watch(slate, visit)
 
-    everything = sorted([*visits, *unjudged], key=lambda visit: visit.time)
-    recording = Recording(variants_of(policy), watch)
-    snapshot = recording.run(log, model, everything).snapshot
+    recording = Recording(variants, watch, what_ifs=True)
+    # A rule that counts over traffic must see all of it, and not only the sample.
+    is_paced = any(each.paces_traffic for each in variants.values())
+    traffic = list(_requests(log, study, given, Counter())[1]) if is_paced else []
+    snapshot = recording.run(log, model, everything, traffic).snapshot
     results = Results(
         answer="The log has no sessions to judge slates on, so only the off-policy estimates speak.",
         split=split,
-        k=max(visit.request.k for visit in everything),
+        k=max(slate.request.k for visit in everything for slate in visit.slates()),
         requests=len(visits),
         users=len({visit.user for visit in visits}),
         requests_from=source,
         model_version=snapshot.model_version,
-        policy_version=policy.resolved_version(),
-        matching_items=counts,
+        policy_version=", ".join(each.resolved_version() for each in given.given),
+        matching_items=counts[POLICY],
+        notes=list(dict.fromkeys(notes)),
         off_policy=off_policy_estimates(exposures, recording, (POLICY, RELEVANCE_ONLY), study.seed),
-        front=snapshot.fronts.get(EVERYONE),
+        front=snapshot.fronts.get(front_key(EVERYONE, main.name)),
     )
-    if visits:
-        compared = Recording({POLICY: other}) if other else None
-        if compared:
-            compared.run(log, model, visits)
+    slates = [slate for visit in visits for slate in visit.slates()]
+    if slates:
         titles = {item.item_id: item.title for item in log.items if item.title}
-        add_costs(results, Judge(visits, study.seed), recording, compared, policy, curves.name, titles)
-        results.steadiness = probe.result(visits, recording)
-        entrants = EVERY_METHOD if study.every_method else ALWAYS
+        add_costs(results, CostEstimator(slates, study.seed), recording, surfaces.rules, studied, titles)
+        results.steadiness = probe.result(slates, recording)
+        methods = EVERY_METHOD if study.every_method else ALWAYS
         results.comparison = compare(
-            curves.bench, entrants, curves.levels, curves.label, curves.level, study.seed
+            curves.sample, methods, curves.levels, curves.label, curves.level, study.seed
         )
-    return Findings(results, curves.tuned(results.comparison), recording, visits)
+    return Findings(results, curves.tuned(owner, results.comparison), recording, slates)

@@ -2,44 +2,61 @@
 
 from collections.abc import Mapping
 
-from slatepace.backtest.costs import Judge
+from slatepace.backtest.costs import CostEstimator
 from slatepace.backtest.intervals import Estimate
-from slatepace.backtest.recording import NO_OBJECTIVES, POLICY, RELEVANCE_ONLY, Recording, Served, without
+from slatepace.backtest.recording import (
+    EVERY_RULE,
+    NO_OBJECTIVES,
+    OTHER,
+    POLICY,
+    RELEVANCE_ONLY,
+    Recording,
+    without,
+)
 from slatepace.backtest.results import Contrast, Results, RuleCost, Weaknesses
-from slatepace.schemas.policy import Policy
-
-OTHER = "the other policy"
+from slatepace.backtest.served import Served
+from slatepace.schemas.rules import RuleSpec
 
 
 def add_costs(
     results: Results,
-    judge: Judge,
+    estimator: CostEstimator,
     recording: Recording,
-    compared: Recording | None,
-    policy: Policy,
+    rules: Mapping[str, RuleSpec],
     studied: str,
     titles: Mapping[str, str],
 ) -> None:
-    def served(label: str) -> list[Served]:
-        return recording.served(label, judge.visits)
+    """The `studied` rule leads, or else the first that applies to any request."""
 
-    costs = {rule.name: judge.cost(rule, served(without(rule.name)), served(POLICY)) for rule in policy.rules}
-    slates = {
-        label: judge.slates(served(label), studied) for label in (RELEVANCE_ONLY, NO_OBJECTIVES, POLICY)
+    def paired(rule: str) -> tuple[CostEstimator, list[Served], list[Served]]:
+        own = estimator.among([visit for visit in estimator.visits if recording.has(without(rule), visit)])
+        return own, recording.served(without(rule), own.visits), recording.served(EVERY_RULE, own.visits)
+
+    costs = {}
+    for name, rule in rules.items():
+        own, before, after = paired(name)
+        costs[name] = own.cost(name, rule, before, after)
+    leading = next((name for name in (studied, *costs) if name in costs and costs[name].requests), "")
+    served = {
+        label: recording.served(label, estimator.visits)
+        for label in (OTHER, RELEVANCE_ONLY, NO_OBJECTIVES, POLICY)
+        if recording.has(label, estimator.visits[0])
     }
+    slates = {label: estimator.slates(each, leading) for label, each in served.items()}
     results.prices, results.weaknesses = list(costs.values()), Weaknesses(**recording.weaknesses)
-    results.served = {label: each.measures(judge.bootstrap) for label, each in slates.items()}
-    if compared:
-        slates[OTHER] = judge.slates(compared.served(POLICY, judge.visits), studied)
+    results.served = {
+        label: each.measures(estimator.bootstrap) for label, each in slates.items() if label != OTHER
+    }
     results.contrasts = [
-        Contrast(before=label, after=POLICY, changes=judge.changes(slates[label], slates[POLICY]))
-        for label in (OTHER, RELEVANCE_ONLY, NO_OBJECTIVES)
-        if label in slates and (costs or label != NO_OBJECTIVES)
+        Contrast(before=label, after=POLICY, changes=estimator.changes(slates[label], slates[POLICY]))
+        for label in slates
+        if label != POLICY and (costs or label != NO_OBJECTIVES)
     ]
-    rule = studied or next(iter(costs), "")
-    results.answer = in_a_sentence(costs[rule] if rule and not compared else results.contrasts[0])
-    before = served(without(rule) if rule else RELEVANCE_ONLY)
-    results.examples = judge.examples(rule, before, served(POLICY), titles)
+    results.answer = in_a_sentence(
+        costs[leading] if leading and OTHER not in slates else results.contrasts[0]
+    )
+    own, before, after = paired(leading) if leading else (estimator, served[RELEVANCE_ONLY], served[POLICY])
+    results.examples = own.examples(leading, before, after, titles)
 
 
 def _effect(name: str, change: Estimate) -> str:

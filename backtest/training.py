@@ -8,7 +8,7 @@ import numpy as np
 
 from slatepace.agents.preference import history_entry
 from slatepace.backtest.blend import fit_blend
-from slatepace.backtest.visits import VisitSettings, answered, logged_requests, session_starts
+from slatepace.backtest.visits import VisitSettings, logged_requests, session_starts, with_outcomes
 from slatepace.engine.arrays import Ints
 from slatepace.engine.models.scorer import Model
 from slatepace.engine.models.training import TrainSettings, train_sasrec
@@ -96,7 +96,7 @@ def train_model(
     visits = [
         visit
         for source in (session_starts(log, cut, until, asking), listed)
-        for visit in answered(log, source, types, asking, until)
+        for visit in with_outcomes(log, source, types, asking, until)
         if visit.taken
     ]
     early_histories, early_items = as_indices(histories, cut)

@@ -18,7 +18,9 @@ MET_ENOUGH = 0.95
 BISECTIONS = 12
 
 
-class Bench(NamedTuple):
+class CaseSet(NamedTuple):
+    """Scored requests in time order, on which methods are run."""
+
     cases: Sequence[Case]
     visits: Sequence[Visit]
 
@@ -30,10 +32,10 @@ class Bench(NamedTuple):
         return Slates([case.slate(rows, level) for case, rows in pairs], self.visits[start:])
 
 
-Tuner = Callable[[Bench, Method, float], Any]
+Tuner = Callable[[CaseSet, Method, float], Any]
 
 
-def _untuned(bench: Bench, method: Method, level: float) -> None:
+def _untuned(sample: CaseSet, method: Method, level: float) -> None:
     return None
 
 
@@ -41,9 +43,9 @@ def _best_of(settings: Iterable[Any], shortfall: Callable[[Slates, float], float
     """The highest NDCG among the settings that fall least short of what the method is for."""
     grid = list(settings)
 
-    def tune(bench: Bench, method: Method, level: float) -> Any:
+    def tune(sample: CaseSet, method: Method, level: float) -> Any:
         def merit(setting: Any) -> tuple[float, float]:
-            slates = bench.run(method, level, setting)
+            slates = sample.run(method, level, setting)
             return -max(shortfall(slates, level), 0), slates.mean("ndcg@10")
 
         return max(grid, key=merit)
@@ -63,34 +65,36 @@ def _off_level(slates: Slates, level: float) -> float:
     return abs(slates.mean("exposure") - level) - 0.02
 
 
-def _eta(bench: Bench, method: Method, level: float) -> float:
+def _eta(sample: CaseSet, method: Method, level: float) -> float:
     """The gentlest pacing that gives the items their exposure. NDCG is too noisy to choose by."""
-    return min(ETAS, key=lambda eta: max(_unfair_exposure(bench.run(method, level, eta), level), 0))
+    return min(ETAS, key=lambda eta: max(_unfair_exposure(sample.run(method, level, eta), level), 0))
 
 
-def _weight(bench: Bench, method: Method, level: float) -> tuple[str, float]:
+def _weight(sample: CaseSet, method: Method, level: float) -> tuple[str, float]:
     """The least weight that reaches the share, in whichever units then give the higher NDCG."""
     found = []
-    for units, high in (("score", 20 * max(case.pool.unit for case in bench.cases)), ("relevance", 50.0)):
+    for units, high in (("score", 20 * max(case.pool.unit for case in sample.cases)), ("relevance", 50.0)):
         low = high * 1e-6
         for _ in range(BISECTIONS):
             middle = (low * high) ** 0.5
-            slates = zip(bench.cases, method(bench.cases, level, (units, middle)), strict=True)
+            slates = zip(sample.cases, method(sample.cases, level, (units, middle)), strict=True)
             is_enough = sum(case.matches[rows].sum() - level * case.k for case, rows in slates) >= 0
             low, high = (low, middle) if is_enough else (middle, high)
         found.append((units, float(f"{high:.3g}")))
-    return _best_of(found, lambda slates, level: 0)(bench, method, level)
+    return _best_of(found, lambda slates, level: 0)(sample, method, level)
 
 
 def _among_ready(name: str) -> Tuner:
-    def tune(bench: Bench, method: Method, level: float) -> Any:
-        settings = [setting for kind, setting in bench.cases[0].ready if kind == name]
-        return _best_of(settings, lambda slates, level: 0)(bench, method, level)
+    def tune(sample: CaseSet, method: Method, level: float) -> Any:
+        settings = [setting for kind, setting in sample.cases[0].ready if kind == name]
+        return _best_of(settings, lambda slates, level: 0)(sample, method, level)
 
     return tune
 
 
-class Entrant(NamedTuple):
+class TunedMethod(NamedTuple):
+    """A method, and how its setting is chosen. One without levels ignores the quota."""
+
     method: Method
     tune: Tuner = _untuned
     has_levels: bool = True
@@ -99,26 +103,26 @@ class Entrant(NamedTuple):
 LIFTS = (0.0, 0.1, 0.2, 0.4, 0.8, 1.6)
 BANDIT_SETTINGS = list(itertools.product((0.3, 1, 3, 10), (0.03, 0.2)))
 ALWAYS = {
-    "relevance only": Entrant(methods.relevance_only, has_levels=False),
-    OURS: Entrant(methods.ours, _eta),
-    OURS_OVER_TRAFFIC: Entrant(methods.ours_over_traffic),
+    "relevance only": TunedMethod(methods.relevance_only, has_levels=False),
+    OURS: TunedMethod(methods.ours, _eta),
+    OURS_OVER_TRAFFIC: TunedMethod(methods.ours_over_traffic),
 }
 EVERY_METHOD = ALWAYS | {
-    "relevance only, with feedback": Entrant(methods.made_at_the_time("feedback"), has_levels=False),
-    "ours, with feedback": Entrant(methods.made_at_the_time("feedback")),
-    OPTIMUM: Entrant(methods.exact_optimum),
-    "fill at the end": Entrant(methods.fill_at_the_end),
-    "spdd-paper": Entrant(methods.published_spdd, _best_of((0.1, 0.3, 1.0, 3.0, 10.0), _unmet)),
-    "fixed weight (WA)": Entrant(methods.fixed_weight, _weight),
-    "re-rank the list (EPR)": Entrant(
+    "relevance only, with feedback": TunedMethod(methods.made_at_the_time("feedback"), has_levels=False),
+    "ours, with feedback": TunedMethod(methods.made_at_the_time("feedback")),
+    OPTIMUM: TunedMethod(methods.exact_optimum),
+    "fill at the end": TunedMethod(methods.fill_at_the_end),
+    "spdd-paper": TunedMethod(methods.published_spdd, _best_of((0.1, 0.3, 1.0, 3.0, 10.0), _unmet)),
+    "fixed weight (WA)": TunedMethod(methods.fixed_weight, _weight),
+    "re-rank the list (EPR)": TunedMethod(
         methods.rerank_the_list, _best_of(itertools.product((1, 3), LIFTS), _off_level)
     ),
-    "re-rank with swaps (EPR)": Entrant(methods.rerank_with_swaps, _best_of(LIFTS, _unfair_exposure)),
-    "MB-UCB": Entrant(methods.learned_weight("ucb"), _best_of(BANDIT_SETTINGS, _off_level)),
-    "MB-TS": Entrant(methods.learned_weight("thompson"), _best_of(BANDIT_SETTINGS, _off_level)),
-    "DetGreedy": Entrant(methods.prefix_greedy, _best_of((0.0, 0.3, 0.6, 0.9), _unfair_exposure)),
-    "recent popularity": Entrant(
+    "re-rank with swaps (EPR)": TunedMethod(methods.rerank_with_swaps, _best_of(LIFTS, _unfair_exposure)),
+    "MB-UCB": TunedMethod(methods.learned_weight("ucb"), _best_of(BANDIT_SETTINGS, _off_level)),
+    "MB-TS": TunedMethod(methods.learned_weight("thompson"), _best_of(BANDIT_SETTINGS, _off_level)),
+    "DetGreedy": TunedMethod(methods.prefix_greedy, _best_of((0.0, 0.3, 0.6, 0.9), _unfair_exposure)),
+    "recent popularity": TunedMethod(
         methods.made_at_the_time("recent popularity"), _among_ready("recent popularity"), False
     ),
-    "buy again": Entrant(methods.made_at_the_time("buy again"), _among_ready("buy again"), False),
+    "buy again": TunedMethod(methods.made_at_the_time("buy again"), _among_ready("buy again"), False),
 }

@@ -4,7 +4,7 @@ import numpy as np
 
 from methods import interval, markdown
 from real_logs import parser, replayed, setup
-from slatepace.backtest.costs import Judge
+from slatepace.backtest.costs import CostEstimator
 from slatepace.backtest.intervals import estimate
 from slatepace.backtest.measures import TAKEN
 from slatepace.backtest.recording import POLICY
@@ -27,7 +27,7 @@ def main():
         log, study, model = setup(name, flags)
         variants = {label: Policy(relevance_budget=0, new_items=each) for label, each in SETTINGS.items()}
         visits, recording = replayed(log, study, model, {POLICY: variants[POLICY]} | variants)
-        judge, known, found = Judge(visits, 0), set(model.scorer.items), {}
+        estimator, known, found = CostEstimator(visits, 0), set(model.scorer.items), {}
         for label in SETTINGS:
             slates = [each.slate for each in recording.served(label, visits)]
             new_hits = [
@@ -35,7 +35,7 @@ def main():
                 for s in slates
             ]
             found[label] = (
-                judge.bootstrap.ratio(new_hits) * 1000,
+                estimator.bootstrap.ratio(new_hits) * 1000,
                 np.array([s.outcomes[:, TAKEN].sum() for s in slates]),
             )
         lines = [
@@ -48,7 +48,7 @@ def main():
                 ),
                 "–"
                 if label == OFF
-                else interval(estimate(judge.bootstrap.ratio(hits - found[OFF][1], found[OFF][1]))),
+                else interval(estimate(estimator.bootstrap.ratio(hits - found[OFF][1], found[OFF][1]))),
             ]
             for label, (new, hits) in found.items()
         ]

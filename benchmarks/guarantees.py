@@ -115,7 +115,7 @@ def examine(name, flags, axes):
         trios.append(three_quotas(slate))
 
     replayed(*setup(name, flags), {POLICY: promoting(relevance_budget=0, feedback=0)}, watch)
-    (met, ours, best), cases = np.array([each for each in trios if each]).T, probe.bench.cases
+    (met, ours, best), cases = np.array([each for each in trios if each]).T, probe.sample.cases
     published_rule(cases[::3], *axes[:2], name)
     return [
         name,

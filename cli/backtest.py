@@ -13,10 +13,11 @@ from slatepace.cli.common import (
     Seed,
     from_flags,
     print_dead_letters,
+    print_lines,
     print_match_counts,
     training_progress,
 )
-from slatepace.cli.log_options import Columns, ItemsFile, MappingFile, PolicyFile, RequestsFile, Sets
+from slatepace.cli.log_options import Columns, ItemsFile, MappingFile, PolicyFiles, RequestsFile, Sets
 from slatepace.schemas.errors import SettingsError
 
 if TYPE_CHECKING:
@@ -31,10 +32,10 @@ def backtest(
     ] = None,
     items: ItemsFile = None,
     requests: RequestsFile = None,
-    policy: PolicyFile = None,
+    policy: PolicyFiles = None,
     model: ModelSpec = None,
     against: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Another policy to compare with.")
+        list[Path] | None, typer.Option(metavar="FILE", help="Another policy for a surface, to compare with.")
     ] = None,
     methods: Annotated[bool, typer.Option("--methods", help="Also compare every decoding method.")] = False,
     quota: Annotated[str | None, typer.Option(metavar="NAME", help="The quota to draw curves for.")] = None,
@@ -61,7 +62,7 @@ def backtest(
     since: Since = None,
     until: Until = None,
 ) -> None:
-    """Price a policy's rules on a log, and write report.html, results.json and tuned-policy.toml."""
+    """Measure what each rule costs on a log, and write report.html, results.json and tuned-policy.toml."""
     if bool(events) == bool(broker or prefix or since or until):
         raise SettingsError("give either EVENTS, or --broker with any of --prefix, --since and --until")
 
@@ -71,18 +72,19 @@ def backtest(
     from slatepace.files.log import open_log
     from slatepace.files.mapping import load_mapping
     from slatepace.files.models import load_model
-    from slatepace.files.policy import read_policy
+    from slatepace.files.policy import read_policies
 
-    asking = {
+    sampling = {
         "session_gap": session_gap,
         "window": window,
         "k": k,
         "max_requests": max_requests,
         "seed": seed,
     }
-    study = from_flags(Study, split=split, quota=quota, every_method=methods, **asking)
+    study = from_flags(Study, split=split, quota=quota, every_method=methods, **sampling)
     settings = from_flags(TrainSettings, seed=seed, device=device)
-    rules, other = read_policy(policy), read_policy(against) if against else None
+    policies, others = read_policies(policy or ()), read_policies(against or ())
+    positive_types = next((each.positive_types for each in policies if each.positive_types), None)
     scorer = load_model(model, device) if model else None
     log = open_log(events or [], items, requests, load_mapping(mapping, columns, sets))
     if not events:
@@ -98,14 +100,15 @@ def backtest(
 
         try:
             with training_progress(settings.epochs) as on_epoch:
-                return train_model(log, settings, rules.positive_types, split_time, on_epoch)
+                return train_model(log, settings, positive_types, split_time, on_epoch)
         except NothingToLearn as error:
             typer.echo(f"Relevance comes from popularity alone, since {error}.", err=True)
             return None
 
-    findings = run_backtest(log, rules, study, scorer, train, other)
+    findings = run_backtest(log, policies, study, scorer, train, others)
     write_findings(findings, out)
     print_match_counts(findings.results.matching_items)
+    print_lines(findings.results.notes)
     typer.echo(f"{findings.results.answer}\nThe report is {out / 'report.html'}.")
     print_dead_letters(log.dead_letters)
 

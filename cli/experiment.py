@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 
 def experiment(
-    policy: Annotated[Path, typer.Option(metavar="FILE", help="The policy whose arms were served.")],
+    policy: Annotated[
+        list[Path],
+        typer.Option(metavar="FILE", help="The policy whose arms were served; again for the default one."),
+    ],
     events: Annotated[
         list[Path] | None,
         typer.Argument(metavar="[EVENTS]...", help="Event logs. Without them, the topics are read."),
@@ -43,7 +46,7 @@ def experiment(
     since: Since = None,
     until: Until = None,
 ) -> None:
-    """Compare the arms of an A/B test: quota shares, clicks, dwell and skips, with intervals."""
+    """Compare the arms of an A/B test: clicks, revenue, dwell, skips and rules' shares, with intervals."""
     if bool(events) != bool(recommendations):
         raise SettingsError(
             "give both EVENTS and --recommendations to read files, or neither to read the topics"
@@ -51,11 +54,11 @@ def experiment(
     if events and (broker or prefix or since or until):
         raise SettingsError("--broker, --prefix, --since and --until are for the topics, not for files")
 
-    from slatepace.backtest.experiment import compare_arms
+    from slatepace.backtest.experiment import compare_arms, policy_under_test
     from slatepace.files.log import open_log
     from slatepace.files.mapping import load_mapping
     from slatepace.files.models import load_model
-    from slatepace.files.policy import read_policy
+    from slatepace.files.policy import read_policies
     from slatepace.files.topics import read_messages
     from slatepace.schemas.fields import as_seconds
     from slatepace.schemas.outputs import Recommendation
@@ -64,7 +67,7 @@ def experiment(
         seconds = as_seconds(window)
     except ValueError as error:
         raise SettingsError(f"--window {window}: {error}") from None
-    rules, served_model = read_policy(policy), load_model(model) if model else None
+    rules, served_model = policy_under_test(read_policies(policy)), load_model(model) if model else None
     log = open_log(events or [], items, None, load_mapping(mapping, columns, sets))
     if recommendations:
         served, followed, catalogue = (
@@ -100,6 +103,8 @@ def _show(result: "ExperimentResult") -> None:
     console, arms = Console(markup=False, emoji=False, highlight=False), result.arms
     levels = Table("", *(arm.name for arm in arms), box=None, pad_edge=False)
     levels.add_row("users", *(f"{arm.users:,}" for arm in arms))
+    if any(arm.guests for arm in arms):
+        levels.add_row("guests", *(f"{arm.guests:,}" for arm in arms))
     levels.add_row("requests", *(f"{arm.requests:,}" for arm in arms))
     for metric in arms[0].metrics:
         levels.add_row(metric, *("-" if (v := arm.metrics[metric]) is None else f"{v:.4g}" for arm in arms))

@@ -13,6 +13,10 @@ EventFiles = Annotated[
 ItemsFile = Annotated[Path | None, typer.Option("--items", metavar="FILE", help="The catalogue.")]
 RequestsFile = Annotated[Path | None, typer.Option("--requests", metavar="FILE", help="Requests to answer.")]
 PolicyFile = Annotated[Path | None, typer.Option("--policy", metavar="FILE", help="The policy, in TOML.")]
+PolicyFiles = Annotated[
+    list[Path] | None,
+    typer.Option("--policy", metavar="FILE", help="The policy, in TOML. One for each surface."),
+]
 MappingFile = Annotated[
     Path | None,
     typer.Option(

@@ -26,9 +26,10 @@ def as_it_happened(
         if isinstance(message, Event):
             if message.item_id in hidden:
                 yield from hidden.pop(message.item_id)
-        elif hidden and message.candidates:
-            for item_id in message.candidates.ids:
-                yield from hidden.pop(item_id, ())
+        elif hidden:
+            for candidates in filter(None, (message.candidates, *(r.candidates for r in message.rows or ()))):
+                for item_id in candidates.ids:
+                    yield from hidden.pop(item_id, ())
         is_strict = hides_future and type(message) is Request
         while dated and _is_known(dated[0].updated_at or 0, message.timestamp, is_strict):
             yield dated.popleft()

@@ -1,7 +1,7 @@
 import pytest
 from scipy.stats import binom, binomtest
 
-from slatepace.backtest.experiment import compare_arms
+from slatepace.backtest.experiment import compare_arms, policy_under_test
 from slatepace.schemas.errors import SlatepaceError
 from slatepace.schemas.inputs import Event, Item
 from slatepace.schemas.policy import Policy
@@ -109,3 +109,68 @@ def test_an_item_without_a_date_is_as_old_as_its_first_event():
         policy, [answer("1", "u", "new", "ab", 9001)], events, [Item(item_id="a"), Item(item_id="b")]
     )
     assert result.arms[1].metrics["fresh share"] == 0.5
+
+
+def test_revenue_counts_each_purchase_once_and_no_click():
+    answers = [
+        answer("1", "u", "control", "ab"),
+        answer("2", "u", "control", "c"),
+        answer("3", "v", "new", "a"),
+    ]
+    events = [
+        Event(user_id="u", item_id=item, type=kind, timestamp=time, value=value, quantity=quantity)
+        for item, kind, time, value, quantity in [
+            ("a", "click", 1, 5, None),
+            ("a", "purchase", 2, 5, 2),
+            ("a", "purchase", 3, 5, 2),
+            ("c", "purchase", 3, 4, None),
+            ("z", "purchase", 3, 100, 1),
+        ]
+    ]
+    arms = compare_arms(Policy(arm=HALVES, positive_types=["click"]), answers, events * 2).arms
+    assert [(arm.metrics["revenue per request"], arm.metrics["revenue per user"]) for arm in arms] == [
+        (12, 24),
+        (0, 0),
+    ]
+
+
+def test_a_page_counts_once_with_the_rows_of_the_policys_surface():
+    rows = [
+        answer(
+            "1",
+            "u",
+            "new",
+            items,
+            surface=surface,
+            quotas=[{"name": "indie", "target": 1, "achieved": 1, "met": True}],
+        )
+        for items, surface in (("ab", "default"), ("cd", "Kids"), ("efg", "Kids"))
+    ]
+    page = answer("1", "u", "new", "abcdefg").model_copy(update={"rows": rows})
+    clicks = [Event(user_id="u", item_id=item, type="click", timestamp=1, request_id="1") for item in "ace"]
+    arm = compare_arms(POLICY.changed(name="kids"), [page], clicks).arms[1]
+    assert (arm.requests, arm.metrics["clicks per request"], arm.metrics["indie share"]) == (1, 2, 2 / 5)
+
+
+def test_guests_count_in_figures_per_request_and_not_per_user():
+    answers = [answer(name, "7", "new", "a") for name in "12"] + [
+        answer(name, None, "new", "b") for name in "78"
+    ]
+    events = [
+        Event(user_id=user, item_id="b", type="click", timestamp=1, request_id=request)
+        for user, request in ((None, "8"), ("7", None), (None, None))
+    ]
+    arm = compare_arms(POLICY, answers, events).arms[1]
+    assert (arm.users, arm.guests, arm.expected_users) == (1, 2, 1.5)
+    assert (arm.metrics["requests per user"], arm.metrics["clicks per request"]) == (2, 1 / 4)
+
+
+def test_the_surface_with_arms_is_compared_under_the_default_policy():
+    default, kids = (
+        Policy(positive_types=["like"], quota=[INDIE]),
+        Policy(name="kids", extends="default", arm=HALVES),
+    )
+    found = policy_under_test([kids, default])
+    assert (found.name, found.positive_types, found.quota) == ("kids", ["like"], default.quota)
+    with pytest.raises(SlatepaceError, match="one surface at a time"):
+        policy_under_test([kids, POLICY])

@@ -26,8 +26,12 @@ def test_the_report_opens_offline_and_keeps_titles_as_text(findings, simulated, 
         assert page.locator("script, img").count() == 0
         assert page.locator("body > :first-child").inner_text() == findings.results.answer
         assert page.locator("ol li").first.inner_text().startswith(simulated.hostile)
+        cost = findings.results.prices[0]
+        row = page.locator("table").first.locator("tr").nth(1).inner_text()
+        assert row.startswith(cost.rule)
+        assert f"{cost.item_hits_before} → {cost.item_hits_after}" in row
         charts = [chart.bounding_box() for chart in page.locator("figure > svg").all()]
-        assert len(charts) == 4
+        assert len(charts) == 5
         assert all(box["width"] > 300 and box["height"] > 150 for box in charts)
         page.set_viewport_size({"width": 390, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= 390

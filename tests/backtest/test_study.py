@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from slatepace.backtest.comparison import gap_at_equal_exposure
-from slatepace.backtest.recording import POLICY, without
+from slatepace.backtest.recording import EVERY_RULE, POLICY, without
 from slatepace.backtest.study import Study, split_time
 from slatepace.backtest.training import histories_of, repeat_rate
-from slatepace.backtest.visits import VisitSettings, answered, logged_requests, session_starts
+from slatepace.backtest.visits import VisitSettings, logged_requests, session_starts, with_outcomes
 from slatepace.engine.models.scorer import Model
 from slatepace.files.log import Log
 from slatepace.schemas.errors import SlatepaceError
@@ -44,14 +44,14 @@ def test_the_same_seed_gives_the_same_results(simulated):
     assert first == second
 
 
-def test_the_price_matches_a_count_by_hand(simulated, findings):
+def test_the_cost_matches_a_count_by_hand(simulated, findings):
     taken = {}
     for each in simulated.messages:
         if isinstance(each, Event) and each.type == "click":
             taken.setdefault(each.request_id, set()).add(each.item_id)
     wanted = [taken.get(visit.request.request_id, set()) for visit in findings.visits]
-    indie, (price,) = {item.item_id for item in simulated.items if item.tags}, findings.results.prices
-    before, after = slates_of(findings, without(price.rule)), slates_of(findings)
+    indie, (cost,) = {item.item_id for item in simulated.items if item.tags}, findings.results.prices
+    before, after = slates_of(findings, without(cost.rule)), slates_of(findings, EVERY_RULE)
 
     def hits(slates):
         return sum(len(items & set(slate)) for items, slate in zip(wanted, slates, strict=True))
@@ -62,15 +62,15 @@ def test_the_price_matches_a_count_by_hand(simulated, findings):
             gains[: len(items)]
         )
 
-    overall = price.changes[0]
+    overall = cost.changes[0]
     assert overall.hits.value == pytest.approx(hits(after) / hits(before) - 1)
     assert overall.hits.low < overall.hits.value < overall.hits.high
-    assert price.share_after == pytest.approx(np.mean([item in indie for slate in after for item in slate]))
-    assert price.binds == pytest.approx(np.mean([len(indie & set(slate)) < 3 for slate in before]))
+    assert cost.share_after == pytest.approx(np.mean([item in indie for slate in after for item in slate]))
+    assert cost.binds == pytest.approx(np.mean([len(indie & set(slate)) < 3 for slate in before]))
     by_hand = np.mean([ndcg(items, slate) for items, slate in zip(wanted, after, strict=True) if items])
-    assert price.after.estimates["ndcg@10"].value == pytest.approx(by_hand)
+    assert cost.after.estimates["ndcg@10"].value == pytest.approx(by_hand)
     assert f"{overall.hits.value:+.1%}".replace("-", "−") in findings.results.answer
-    assert (price.changes[2].hits, "too few" in price.changes[2].too_little) == (None, True)
+    assert (cost.changes[2].hits, "too few" in cost.changes[2].too_little) == (None, True)
 
 
 def test_every_method_does_what_it_is_for(findings):
@@ -143,7 +143,7 @@ def test_a_basket_is_one_outcome_and_a_later_return_marks_it():
             event("return", "a"),
         ]
     )
-    visits = answered(
+    visits = with_outcomes(
         log,
         session_starts(log, NOW - 2 * DAY, NOW, VisitSettings()),
         POSITIVE_TYPES,
@@ -159,7 +159,7 @@ def test_a_basket_is_one_outcome_and_a_later_return_marks_it():
 
 def test_an_event_logged_twice_is_one_outcome():
     log = Log.of([event("purchase", "a", value=2, event_id="e")] * 2)
-    (visit,) = answered(
+    (visit,) = with_outcomes(
         log, session_starts(log, 0, NOW + 1, VisitSettings()), POSITIVE_TYPES, VisitSettings(), NOW + 1
     )
     assert visit.outcomes["a"].value == 2
@@ -168,7 +168,7 @@ def test_an_event_logged_twice_is_one_outcome():
 def test_a_click_counts_for_its_own_request_alone():
     requests = [Request(request_id=name, user_id="ann", timestamp=NOW - 60) for name in "xy"]
     log = Log.of([*requests, event("click", "a", request_id="x"), event("click", "b")])
-    visits = answered(
+    visits = with_outcomes(
         log, logged_requests(log, 0, NOW, VisitSettings()), POSITIVE_TYPES, VisitSettings(), NOW + 1
     )
     assert {each.request.request_id: sorted(each.taken) for each in visits} == {

@@ -90,4 +90,4 @@ def test_the_manuals_policy_on_slates_that_the_agents_served(root, tmp_path):
     for catalogue, shares in ((items, [0.1, 0.3]), ([], [None, 0.3])):
         result = compare_arms(policy, answers, [], catalogue)
         assert [arm.metrics["indie share"] for arm in result.arms] == pytest.approx(shares)
-    assert result.notes == ["quotas whose share in some arm needs --items: 1"]
+    assert result.notes == ["rules whose share in some arm needs --items: 1"]

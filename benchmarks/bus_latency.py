@@ -21,8 +21,8 @@ import psutil
 import uvloop
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
-import bus_workload as workload
-from cluster import Bus, scratch_broker, until
+from support import workload
+from support.cluster import Bus, scratch_broker, until
 from timing import Row, table
 
 ITEMS, USERS, HISTORY = 10_000, 2_000, 60_000

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import psutil
 
-import bus_workload as workload
 from bus_latency import USERS, stock
-from cluster import Bus, scratch_broker
+from support import workload
+from support.cluster import Bus, scratch_broker
 from timing import Row, table
 
 ITEMS = 100_000

@@ -14,8 +14,8 @@ from threading import Timer
 
 import psutil
 
-import bus_workload as workload
-from cluster import Bus, scratch_broker
+from support import workload
+from support.cluster import Bus, scratch_broker
 from timing import Row, table
 
 PEERS = Path(__file__).parent / "peers"

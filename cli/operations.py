@@ -21,7 +21,7 @@ def forget(
     from slatepace.streams.kafka.client import Client
     from slatepace.streams.kafka.settings import BusSettings
 
-    with Client(BusSettings.read(broker=broker, prefix=prefix)) as client:
+    with Client(BusSettings.read(broker=broker, prefix=prefix), create=False) as client:
         for user in users:
             client.forget(user)
         client.flush()

@@ -6,7 +6,8 @@
 #   deploy/kafka.sh produce ARGS...        Kafka's console producer
 #   deploy/kafka.sh topics ARGS...         Kafka's topic tool
 #
-# KAFKA_PORT (9092), KAFKA_CONTROLLER_PORT (one above), KAFKA_DIR (deploy/.kafka/PORT), KAFKA_HEAP (512m)
+# KAFKA_PORT (9092), KAFKA_CONTROLLER_PORT (one above), KAFKA_DIR (deploy/.kafka/PORT), KAFKA_HEAP (512m),
+# KAFKA_PLUGINS (more for the class path)
 set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
@@ -15,7 +16,7 @@ controller_port=${KAFKA_CONTROLLER_PORT:-$((port + 1))}
 dir=${KAFKA_DIR:-$here/.kafka/$port}
 pom=$here/broker/pom.xml
 jars=$here/.kafka/jars-$(cksum <"$pom" | cut -d' ' -f1)
-java=(java "-Xmx${KAFKA_HEAP:-512m}" -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -cp "$jars/*")
+java=(java "-Xmx${KAFKA_HEAP:-512m}" -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -cp "$jars/*${KAFKA_PLUGINS:+:$KAFKA_PLUGINS}")
 tool=("${java[@]}" -Dorg.slf4j.simpleLogger.defaultLogLevel=warn)
 
 fail() {
@@ -91,7 +92,7 @@ stop) stop ;;
 produce) run_tool ConsoleProducer "${@:2}" ;;
 topics) run_tool TopicCommand "${@:2}" ;;
 *)
-    sed -n '2,9s/^# \{0,1\}//p' "$0" >&2
+    sed -n '2,10s/^# \{0,1\}//p' "$0" >&2
     exit 2
     ;;
 esac

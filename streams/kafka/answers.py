@@ -1,22 +1,20 @@
 """Sends each slate at once, and its pacing events, which nobody is waiting for, a little later.
 
 Writing and sending them is a fifth of a request's work. Done in small steps, it falls into the worker's
-waits for the broker, and a rush of requests can put it off.
+waits for the broker, and queueing requests can put it off.
 """
 
 import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Sequence
-
-from aiokafka import AIOKafkaProducer
+from collections.abc import Mapping, Sequence
 
 from slatepace.ranking.answer import Answer
 from slatepace.ranking.pacing import PacingRecord, pacing_of
-from slatepace.streams.kafka.outbox import Outbox, let_sends_out
-from slatepace.streams.kafka.rush import Rush
+from slatepace.streams.kafka.sender import Sender, let_sends_out
 from slatepace.streams.kafka.settings import BusSettings
+from slatepace.streams.kafka.throttle import Throttle
 
 log = logging.getLogger(__name__)
 
@@ -25,10 +23,14 @@ BETWEEN_STEPS, SEND_EVERY = 0.001, 0.1
 STEP, BEHIND_FROM, NEARLY_MOST, MOST_OWED = 40, 1000, 11_000, 12_000
 
 
-class AnswerOutbox(Outbox):
-    def __init__(self, producer: AIOKafkaProducer, settings: BusSettings, pacing: Outbox, rush: Rush) -> None:
-        super().__init__(producer, settings)
-        self._pacing, self._rush = pacing, rush
+class AnswerSender(Sender):
+    """Sends answers and dead letters itself, and pacing events through `pacing`."""
+
+    def __init__(
+        self, settings: BusSettings, limits: Mapping[str, int], pacing: Sender, throttle: Throttle
+    ) -> None:
+        super().__init__(settings, limits)
+        self._pacing, self._throttle = pacing, throttle
         self._unwritten: deque[PacingRecord] = deque()
         self._owed = 0
         self._unsent: list[tuple[str, list[bytes]]] = []
@@ -74,7 +76,7 @@ class AnswerOutbox(Outbox):
             await asyncio.sleep(BETWEEN_STEPS if self._unwritten else left)
             # Past the limit they are written in the rounds, and the waits for the broker would go unused.
             if self._owed < NEARLY_MOST:
-                await self._rush.give_way()
+                await self._throttle.give_way()
         await self._send_pacing()
 
     async def settle(self) -> None:

@@ -1,171 +1,214 @@
-"""The inbox agent: the shards that this worker owns, and their periodic work."""
+"""The inbox agent: applies each user's events, answers their requests, and does the periodic work."""
 
 import asyncio
 import gc
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from functools import partial
 from heapq import merge
 
-from slatepace.agents.decode import LARGEST_BATCH
+from slatepace.agents.decode import LARGEST_BATCH, RequestBatch
 from slatepace.agents.front_job import FrontJob
+from slatepace.agents.partition import handle_together
 from slatepace.agents.router import builder_of
-from slatepace.schemas.inputs import Expire
-from slatepace.streams.kafka import envelope
-from slatepace.streams.kafka.builder import Builder
-from slatepace.streams.kafka.envelope import MAX_ENTRIES, Entry, Envelope
-from slatepace.streams.kafka.follower import Follower
-from slatepace.streams.kafka.handling import handle
-from slatepace.streams.kafka.membership import EvictedError, Membership
-from slatepace.streams.kafka.metrics import FRONTS_BUILT
-from slatepace.streams.kafka.outbox import Outbox
-from slatepace.streams.kafka.routing import packs
-from slatepace.streams.kafka.rush import Rush
-from slatepace.streams.kafka.settings import WorkerSettings
-from slatepace.streams.kafka.shard import Shard
-from slatepace.streams.kafka.transport import Batch
+from slatepace.schemas.errors import StateError
+from slatepace.schemas.inputs import Event, Expire, Request
+from slatepace.streams.kafka import metrics
+from slatepace.streams.kafka.consumer import Batch
+from slatepace.streams.kafka.formats import MAX_ENTRIES, Entry, Envelope, encode_envelope, packs
+from slatepace.streams.kafka.front_builder import FrontBuilder
+from slatepace.streams.kafka.partition import InboxMessage, OwnedPartition, Services
+from slatepace.streams.kafka.sender import Sender
+from slatepace.streams.kafka.snapshot_reader import SnapshotReader
+from slatepace.streams.kafka.throttle import Throttle
 
 log = logging.getLogger(__name__)
 
-
-async def _finish(ends: Mapping[Shard, int], when_decoded: Callable[[], None] | None = None) -> None:
-    # A batch makes thousands of objects that are gone by its end, which the collector would walk in vain.
-    gc.disable()
-    try:
-        await handle({shard: shard.waiting for shard in ends}, when_decoded)
-    finally:
-        gc.enable()
-    for shard, end in ends.items():
-        await shard.finish(end)
+Messages = Mapping[OwnedPartition, Sequence[InboxMessage]]
 
 
 class Inbox:
+    """The inbox partitions that this worker owns. `fetch_ahead` begins the next round's fetch."""
+
     def __init__(
-        self,
-        open_shard: Callable[[int, int], Shard],
-        fetch_ahead: Callable[[], None],
-        rush: Rush,
-        follower: Follower,
-        membership: Membership,
-        settings: WorkerSettings,
-        partitions: int,
+        self, services: Services, reader: SnapshotReader, throttle: Throttle, fetch_ahead: Callable[[], None]
     ) -> None:
-        self.shards: dict[int, Shard] = {}
-        self._open_shard = open_shard
+        self.partitions: dict[int, OwnedPartition] = {}
+        self._services, self._reader, self._throttle = services, reader, throttle
+        self._settings, self._ownership = services.settings, services.ownership
         self._fetch_ahead = fetch_ahead
-        self._rush = rush
-        self._follower = follower
-        self._membership = membership
-        self._settings = settings
-        self._partitions = partitions
         self._turn = 0
 
     async def take(self, batches: Sequence[Batch]) -> None:
-        """Requests of every partition are decoded together, and answered a batch at a time."""
+        """Handles one round's batches. Requests of every partition are decoded together."""
         async with AsyncExitStack() as locks:
             runs = []
             for batch in batches:
-                if batch.partition not in self.shards:
-                    self.shards[batch.partition] = self._open_shard(batch.partition, batch.start)
-                shard = self.shards[batch.partition]
-                await locks.enter_async_context(shard.lock)
-                runs.append((shard, batch, await shard.open(batch.records)))
-            opened = ([(shard, batch, *each) for each in own] for shard, batch, own in runs)
+                if batch.partition not in self.partitions:
+                    opened = OwnedPartition(batch.partition, batch.start, self._services)
+                    self.partitions[batch.partition] = opened
+                owned = self.partitions[batch.partition]
+                await locks.enter_async_context(owned.lock)
+                runs.append((owned, batch, await owned.unpack(batch.records)))
+            records = ([(owned, batch, *each) for each in own] for owned, batch, own in runs)
             ends, requests = {}, 0
             # The longest waiting first, as far as each partition's own order allows.
-            for shard, batch, record, contents in merge(*opened, key=lambda each: each[-1].waiting_since):
-                if not self._membership.serving:
+            for owned, batch, record, envelope in merge(*records, key=lambda each: each[-1].waiting_since):
+                if envelope.kind == "barrier":
+                    await self._reader.catch_up(batch.fetched_at, lambda: self._ownership.serving)
+                if not self._ownership.serving:
                     return
-                shard.take(record, contents)
-                ends[shard] = record.offset + 1
-                requests += len(contents.entries) if contents.kind == "requests" else 0
-                if contents.kind == "barrier":
-                    await self._follower.catch_up(batch.fetched_at)
-                    await _finish({shard: ends[shard]})
-                    await shard.begin_save()
-                elif shard.is_full or requests >= LARGEST_BATCH:
+                owned.take(record, envelope)
+                ends[owned] = record.offset + 1
+                requests += len(envelope.entries) if envelope.kind == "requests" else 0
+                if envelope.kind == "barrier":
+                    await self._finish({owned: ends[owned]})
+                    await owned.begin_save()
+                elif owned.is_full or requests >= LARGEST_BATCH:
                     if requests:
-                        self._rush.note_answers(batch.fetched_at)
-                    await _finish(ends)
+                        self._throttle.note_answers(batch.fetched_at)
+                    await self._finish(ends)
                     ends, requests = {}, 0
                     await asyncio.sleep(0)
-            await _finish({shard: batch.end for shard, batch, _ in runs}, self._fetch_ahead)
+            await self._finish({owned: batch.end for owned, batch, _ in runs}, self._fetch_ahead)
             if requests:
-                self._rush.note_answers(batch.fetched_at)
+                self._throttle.note_answers(batch.fetched_at)
 
-    async def _save(self, shard: Shard, force: bool = False) -> None:
-        async with shard.lock:
-            if self._owns(shard):
-                await shard.begin_save(force)
-        await shard.saver.done()
+    async def _finish(
+        self, ends: Mapping[OwnedPartition, int], when_decoded: Callable[[], None] | None = None
+    ) -> None:
+        # A batch makes thousands of objects that are gone by its end, which the collector would walk in vain.
+        gc.disable()
+        try:
+            await self._handle({owned: owned.waiting for owned in ends}, when_decoded)
+        finally:
+            gc.enable()
+        for owned, end in ends.items():
+            await owned.finish(end)
 
-    def _owns(self, shard: Shard) -> bool:
-        return self._membership.serving and self.shards.get(shard.number) is shard
+    async def _handle(self, messages: Messages, when_decoded: Callable[[], None] | None = None) -> None:
+        """Hands the messages of some partitions to the agents at once, and sends their answers."""
+        parsed = {owned: await owned.parse(own) for owned, own in messages.items() if own}
+        if not parsed:
+            return
+        try:
+            runs = [(owned.agents, deliveries) for owned, (_, deliveries) in parsed.items()]
+            answered = handle_together(runs, RequestBatch(self._services.snapshot))
+        except (OSError, MemoryError, StateError):
+            # The disk, the memory or a stored record: no message is to blame.
+            raise
+        except Exception as error:
+            await self._isolate({owned: valid for owned, (valid, _) in parsed.items()}, error)
+            return
+        if when_decoded:
+            when_decoded()
+        events, asked_at = [], []
+        for owned, (valid, deliveries) in parsed.items():
+            owned.unsaved += valid
+            for raw, (message, *_) in zip(valid, deliveries, strict=True):
+                if type(message) is Event:
+                    events.append(message)
+                elif type(message) is Request:
+                    asked_at.append(raw.entry.time)
+        if answers := [answer for own in answered for answer in own]:
+            await self._services.answers.send_answers(answers)
+        metrics.count_events(events)
+        metrics.count_answers(
+            [each.recommendation for each in answers], [time.time() - at for at in asked_at]
+        )
+
+    async def _isolate(self, messages: Messages, error: Exception) -> None:
+        """Undoes a half-applied run, and splits it until each message at fault stands alone."""
+        for owned in messages:
+            owned.undo()
+        for owned, own in messages.items():
+            if len(messages) == len(own) == 1:
+                log.error("a message could not be handled", exc_info=error)
+                await owned.refuse(own[0], f"could not be handled: {type(error).__name__}: {error}")
+                return
+            for half in filter(None, (own[: len(own) // 2], own[len(own) // 2 :])):
+                # Saving first keeps the next undo short.
+                if owned.unsaved:
+                    await owned.begin_save(force=True)
+                await self._handle({owned: half})
+
+    def _owns(self, owned: OwnedPartition) -> bool:
+        return self._ownership.serving and self.partitions.get(owned.number) is owned
+
+    async def _save(self, owned: OwnedPartition, force: bool = False) -> None:
+        async with owned.lock:
+            if self._owns(owned):
+                await owned.begin_save(force)
+        await owned.end_save()
 
     async def save_next(self) -> None:
-        """Shards take turns, and encode their records beforehand, so that no save is a long pause."""
-        shards, began = list(self.shards.values()), time.monotonic()
-        if shards:
+        """Saves one partition. They take turns and encode beforehand, so that no save is a long pause."""
+        partitions, began = list(self.partitions.values()), time.monotonic()
+        period = self._settings.checkpoint_every
+        if partitions:
             self._turn += 1
-            shard = shards[self._turn % len(shards)]
-            # A save needs every pacing event written, which would slow a rush of requests further.
-            latest = shard.saved_at + 2 * self._settings.checkpoint_every
-            await self._rush.give_way(latest - time.monotonic())
-            while shard.outbox.is_behind and time.monotonic() < latest:
+            owned = partitions[self._turn % len(partitions)]
+            # A save needs every pacing event written, which would slow queueing requests further.
+            latest = owned.saved_at + 2 * period
+            await self._throttle.give_way(latest - time.monotonic())
+            while self._services.answers.is_behind and time.monotonic() < latest:
                 await asyncio.sleep(0.05)
-            async for _ in self._rush.in_slices(shard.partition.prepare_checkpoint()):
+            async for _ in self._throttle.in_slices(owned.agents.prepare_checkpoint()):
                 if time.monotonic() > latest:
                     break
-            await self._save(shard)
-        await asyncio.sleep(began + self._settings.checkpoint_every / max(1, len(shards)) - time.monotonic())
+            await self._save(owned)
+        await asyncio.sleep(began + period / max(1, len(partitions)) - time.monotonic())
 
     async def release(self) -> None:
-        """Saves and drops every shard. One that cannot be saved is redone by its next owner."""
-        shards, self.shards = list(self.shards.values()), {}
-        for shard in shards:
-            async with shard.lock:
-                with suppress(EvictedError):
-                    await shard.save()
+        """Saves and drops every partition. One that cannot be saved is redone by its next owner."""
+        partitions, self.partitions = list(self.partitions.values()), {}
+        for owned in partitions:
+            async with owned.lock:
+                await owned.begin_save()
+        for owned in partitions:
+            await owned.end_save()
 
-    async def build_fronts(self, builder: Builder, outbox: Outbox) -> None:
-        for shard in list(self.shards.values()):
-            for job in await self._front_jobs(shard):
+    async def build_fronts(self, builder: FrontBuilder, sender: Sender) -> None:
+        """Builds and publishes the fronts that are due."""
+        for owned in list(self.partitions.values()):
+            for job in await self._front_jobs(owned):
                 front = await builder.build(job.encode())
-                FRONTS_BUILT.labels("built" if front else "failed").inc()
-                if front and shard.number in self.shards:
-                    await outbox.send("fronts", job.draft.key.encode(), front)
-                    await outbox.settle()
+                metrics.FRONTS_BUILT.labels("built" if front else "failed").inc()
+                if front and owned.number in self.partitions:
+                    await sender.send("fronts", [(job.draft.key.encode(), front)])
+                    await sender.settle()
 
-    async def _front_jobs(self, shard: Shard) -> list[FrontJob]:
+    async def _front_jobs(self, owned: OwnedPartition) -> list[FrontJob]:
         """It only reads the tables, so it takes no lock, and requests go on between its steps."""
         jobs: list[FrontJob] = []
         try:
-            steps = shard.partition.front_jobs(time.time(), partial(self._builds, shard.number))
-            async for job in self._rush.in_slices(steps if self._owns(shard) else ()):
+            steps = owned.agents.front_jobs(time.time(), partial(self._builds, owned.number))
+            async for job in self._throttle.in_slices(steps if self._owns(owned) else ()):
                 jobs += [job] if job else []
-                if not self._owns(shard):
+                if not self._owns(owned):
                     return []
         except Exception:
             # Slates can do without a new front, so this is no reason to stop serving.
             log.exception("a front could not be prepared")
-            FRONTS_BUILT.labels("failed").inc()
+            metrics.FRONTS_BUILT.labels("failed").inc()
         return jobs
 
     def _builds(self, number: int, group: str) -> bool:
-        return builder_of(group, self._partitions) == number
+        return builder_of(group, self._services.layout.user_partitions) == number
 
-    async def tidy(self, period: float, outbox: Outbox) -> None:
-        """Once a period, each shard expires its idle users and clears erased bytes away."""
-        for shard in list(self.shards.values()):
-            if not self._owns(shard) or time.time() - shard.store.compacted_at() < period:
+    async def tidy(self, period: float, sender: Sender) -> None:
+        """Once a period, each partition expires its idle users and clears erased bytes away."""
+        for owned in list(self.partitions.values()):
+            if not self._owns(owned) or time.time() - owned.store.compacted_at() < period:
                 continue
             before = time.time() - self._settings.expire_after
-            idle = await asyncio.to_thread(list, shard.partition.idle_users(before))
+            idle = await asyncio.to_thread(list, owned.agents.idle_users(before))
             orders = (Expire(user_id=user, timestamp=before).model_dump_json().encode() for user in idle)
-            for pack in packs([Entry(0, 0, order) for order in orders], MAX_ENTRIES):
-                await outbox.send("inbox", None, envelope.encode(Envelope(1, "expire", pack)), shard.number)
-            await outbox.settle()
-            await self._save(shard, force=True)
-            await shard.store.compact()
+            runs = packs([Entry(0, 0, order) for order in orders], MAX_ENTRIES)
+            records = [(None, encode_envelope(Envelope(1, "expire", run))) for run in runs]
+            await sender.send("inbox", records, owned.number)
+            await sender.settle()
+            await self._save(owned, force=True)
+            await owned.store.compact()

@@ -16,7 +16,7 @@ from slatepace.schemas.errors import SettingsError
 # Their debug logs hold messages and credentials, and their info logs are tables for a terminal.
 LIBRARIES = ("faust", "mode", "aiokafka", "kafka", "numba", "asyncio")
 # Faust logs under the names of our subclasses.
-SUBCLASSES = tuple(f"{__package__}.{name}" for name in ("app", "table", "transport"))
+SUBCLASSES = tuple(f"{__package__}.{name}" for name in ("app", "consumer", "internals", "table"))
 QUIET_SECONDS = 10
 
 

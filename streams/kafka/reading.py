@@ -5,14 +5,26 @@ from contextlib import closing
 from typing import Any
 
 from kafka import KafkaConsumer, TopicPartition
+from kafka.consumer.fetcher import Fetcher
+
 from slatepace.schemas.errors import BrokerError
+from slatepace.streams.kafka.formats import WITHDRAWN
 from slatepace.streams.kafka.settings import BusSettings
 from slatepace.streams.kafka.topics import TOPICS, connect, plain_errors
 
 POLL_MS = 200
 
 
+def _is_abort_marker(_: Any, batch: Any) -> bool:
+    """Compaction can leave a transaction's marker empty, and kafka-python then raises at every fetch."""
+    marker = next(batch, None) if batch.is_control_batch else None
+    return marker is not None and marker.abort
+
+
 def open_consumer(settings: BusSettings, fetch_wait_ms: int = 100) -> KafkaConsumer:
+    """A consumer of committed records."""
+    # The one private use outside `internals`, which would bring Faust into every client.
+    Fetcher.PartitionRecords._contains_abort_marker = _is_abort_marker
     return connect(
         KafkaConsumer,
         settings,
@@ -33,9 +45,8 @@ def read_records(
     topic = settings.topic(name)
     with plain_errors(settings), closing(open_consumer(settings)) as consumer:
         if topic not in consumer.topics():
-            raise BrokerError(
-                f"there is no topic {topic} at {settings.broker}; `worker` and `send` create it"
-            )
+            advice = "check the prefix and the ACLs; `worker` and `send` create it"
+            raise BrokerError(f"there is no topic {topic} at {settings.broker}: {advice}")
         partitions = [TopicPartition(topic, number) for number in consumer.partitions_for_topic(topic)]
         consumer.assign(partitions)
         ends = consumer.end_offsets(partitions)
@@ -55,12 +66,12 @@ def read_topic(
 
     Items and policies are the ones that workers accepted, so the last good one stands for a refused one.
     """
-    compacted = TOPICS[topic].compacted
     name = f"checked-{topic}" if f"checked-{topic}" in TOPICS else topic
+    compacted = TOPICS[name].compacted
     records = read_records(settings, name, None if compacted else since)
     records = (record for record in records if until is None or record.timestamp < until * 1000)
     if compacted:
         live = {record.key: record.value for record in records}
-        yield from (value for value in live.values() if value is not None)
+        yield from (value for value in live.values() if value and not value.startswith(WITHDRAWN))
     else:
         yield from (record.value or b"" for record in records)

@@ -1,4 +1,4 @@
-"""How to reach the bus, and how a worker runs. Each field can also be set as SLATEPACE_FIELD."""
+"""How to reach Kafka, and how a worker runs. Each field can also be set as SLATEPACE_FIELD."""
 
 import re
 import ssl
@@ -9,9 +9,11 @@ from pydantic import BeforeValidator, Field, FilePath, SecretStr, ValidationErro
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from slatepace.schemas.errors import SettingsError, describe
-from slatepace.schemas.fields import DAY, as_seconds
+from slatepace.schemas.fields import DAY, MAX_MESSAGE_BYTES, as_seconds
 
 ADDRESS = r"[\w.:\[\]-]+:\d{1,5}"
+# The larger leaves room for the inbox's envelope, and lets a message just over the limit be dead-lettered.
+MIN_RECORD_BYTES, MAX_RECORD_BYTES = 1_000_000, MAX_MESSAGE_BYTES + 1_000_000
 # Of recent records over all partitions. Those kept decoded take about eight times their stored size.
 KEPT_RECORD_BYTES, KEPT_ENCODED_BYTES = 24_000_000, 64_000_000
 
@@ -25,7 +27,7 @@ Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_as
 
 
 class BusSettings(BaseSettings):
-    """`partitions`, `replication` and `erase_within` shape the topics when they are first created."""
+    """How to reach Kafka. `partitions`, `replication` and `erase_within` shape topics that are created."""
 
     model_config = SettingsConfigDict(
         env_prefix="SLATEPACE_", env_ignore_empty=True, hide_input_in_errors=True, frozen=True
@@ -36,6 +38,7 @@ class BusSettings(BaseSettings):
     partitions: int | None = Field(None, ge=1, le=1024)
     replication: int | None = Field(None, ge=1)
     erase_within: Annotated[Seconds, Field(ge=8)] = 8 * DAY
+    max_message_bytes: int = Field(MAX_RECORD_BYTES, ge=MIN_RECORD_BYTES, le=MAX_RECORD_BYTES)
     connect_timeout: Seconds = 10
 
     tls: bool | None = None
@@ -108,6 +111,8 @@ class BusSettings(BaseSettings):
 
 
 class WorkerSettings(BusSettings):
+    """How a worker runs. docs/operations.md describes each field."""
+
     data_dir: Path = Path("slatepace-data")
     model: str | None = None
     device: str = "cpu"
@@ -117,4 +122,5 @@ class WorkerSettings(BusSettings):
     stale_after: Seconds = 30
     expire_after: Seconds = 365 * DAY
     session_timeout: Seconds = 15
+    accept_loss_of: str = ""
     log_level: Literal["debug", "info", "warning", "error"] = "info"

@@ -3,21 +3,28 @@
 import asyncio
 import shutil
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-import faust
 import rocksdict
 from faust.stores import rocksdb
 
+from slatepace.schemas.errors import StateError
 from slatepace.state.cache import LruCache
+from slatepace.streams.kafka.formats import PART_PREFIX, join_value, part_key, split_value
+from slatepace.streams.kafka.internals import BaseStore, BaseTable
 
 MB = 2**20
 # What Python adds to each record that is kept.
 ENTRY_BYTES = 300
 # Touched at each compaction. Its age says how far behind the changelog an unused copy may be.
 MARKER = "compacted"
+
+Changes = Mapping[str, bytes | None]
 
 
 class SharedOptions(rocksdb.RocksDBOptions):
@@ -42,52 +49,67 @@ class SharedOptions(rocksdb.RocksDBOptions):
         options.set_max_manifest_file_size(1)
         return options
 
+    def open(self, path: Path, *, read_only: bool = False) -> rocksdict.Rdict:
+        # Without `column_families`, a database that exists is given a cache of its own.
+        db = rocksdict.Rdict(str(path), self.as_options(), column_families={"default": self.as_options()})
+        if not (path / MARKER).exists():
+            (path / MARKER).touch()
+        return db
 
-class Store(rocksdb.Store):
+
+class Store(BaseStore):
+    """All partitions of the table. `on_failure` hears of a restore that fails, which Faust only logs."""
+
+    on_failure: Callable[[Exception], None]
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.rocksdb_options = SharedOptions()
 
-    def _open_for_partition(self, partition: int) -> rocksdict.Rdict:
-        db = super()._open_for_partition(partition)
-        if not (marker := self.partition_path(partition) / MARKER).exists():
-            marker.touch()
-        return db
-
-    def slice(self, partition: int, kept_bytes: int = 0) -> "Slice":
-        return Slice(self._db_for_partition(partition), self.partition_path(partition), kept_bytes)
+    def partition(self, number: int, kept_bytes: int = 0) -> "PartitionStore":
+        return PartitionStore(self.database(number), self.partition_path(number), kept_bytes)
 
     def apply_changelog_batch(self, batch: Iterable[Any], to_key: Any, to_value: Any) -> None:
-        for event in batch:
-            (fetched,) = event.message.batches
-            changes = {record.key.decode(): record.value for record in fetched.records}
-            self.slice(fetched.partition).write(changes, fetched.end - 1)
+        try:
+            for event in batch:
+                (fetched,) = event.message.batches
+                changes = {record.key.decode(): record.value for record in fetched.records}
+                self.partition(fetched.partition).write(changes, fetched.end - 1)
+        except Exception as error:
+            self.on_failure(error)
+            raise
 
     def remove_unused(self, older_than: float) -> None:
         """Deletes copies that others have taken over: they hold erased users, and miss the erasures."""
-        in_use = {self.partition_path(partition) for partition in self._dbs}
+        in_use = set(map(self.partition_path, self.open_partitions()))
         for marker in self.path.parent.glob(f"*/*.db/{MARKER}"):
             if marker.parent not in in_use and time.time() - marker.stat().st_mtime > older_than:
                 shutil.rmtree(marker.parent)
 
 
-class Table(faust.Table):
-    def _new_store(self) -> Store:
-        return Store("rocksdb://", self.app, self, table_name=self.name, loop=self.loop)
+class Table(BaseTable):
+    Store = Store
 
 
-class Slice:
+class PartitionStore:
     """One partition of the table, as the agents read it.
 
     It keeps what it wrote last, which RocksDB would read back from a file: a busy disk stalls every request.
     """
 
     def __init__(self, db: rocksdict.Rdict, folder: Path, kept_bytes: int) -> None:
-        self._db = db
+        self._db, self._folder = db, folder
         self._written: LruCache[bytes] = LruCache(kept_bytes)
-        self._marker = folder / MARKER
         # Records on their way to the changelog, which reads must see and the disk must not yet.
-        self.in_flight: dict[str, bytes | None] = {}
+        self.in_flight: Changes = {}
+
+    @contextmanager
+    def _disk_errors(self) -> Iterator[None]:
+        """rocksdict raises a bare Exception, which would pass for the fault of the message in hand."""
+        try:
+            yield
+        except Exception as error:
+            raise OSError(f"RocksDB in {self._folder}: {error}") from error
 
     def get(self, key: str) -> bytes | None:
         if key in self.in_flight:
@@ -95,18 +117,40 @@ class Slice:
         stored, size = self._written.take(key)
         if stored is not None:
             self._written.put(key, stored, size)
-            return stored
-        try:
+        elif (stored := self._read(key)) is None:
+            return None
+        if (value := join_value(key, stored, self._read)) is None:
+            raise StateError(f"the stored record {key} lacks some of its parts")
+        return value
+
+    def _read(self, key: str) -> bytes | None:
+        with self._disk_errors():
             return self._db.get(key.encode())
-        except Exception as error:
-            # rocksdict raises a bare Exception, which would pass for the fault of the message in hand.
-            raise OSError(f"RocksDB: {error}") from error
 
     def items(self) -> Iterator[tuple[str, bytes]]:
         pairs: Iterable[tuple[Any, bytes]] = self._db.items()
-        return ((key.decode(), value) for key, value in pairs if key != Store.offset_key)
+        for encoded, stored in pairs:
+            is_record = encoded != Store.offset_key and not (key := encoded.decode()).startswith(PART_PREFIX)
+            # This runs beside saves, and passes over a record whose parts are being replaced.
+            if is_record and (value := join_value(key, stored, self._read)):
+                yield key, value
 
-    def write(self, changes: Mapping[str, bytes | None], changelog_offset: int) -> None:
+    def fitted(self, changes: Changes, largest: int) -> Changes:
+        """The changes as they are stored: values over `largest` bytes in parts, and former parts deleted."""
+        keys: Iterable[Any] = self._db.keys(from_key=PART_PREFIX.encode())
+        parts = takewhile(lambda key: key.startswith(PART_PREFIX.encode()), keys)
+        counts = Counter(key.decode().split(":", 2)[2] for key in parts)
+        stored: dict[str, bytes | None] = {
+            part_key(key, number): None for key in counts if key in changes for number in range(counts[key])
+        }
+        for key, value in changes.items():
+            if value is not None and len(value) > largest:
+                stored |= split_value(key, value, largest)
+            else:
+                stored[key] = value
+        return stored
+
+    def write(self, changes: Changes, changelog_offset: int) -> None:
         """Stores what the changelog holds up to this offset, all of it or none."""
         batch = rocksdict.WriteBatch(raw_mode=True)
         for key, value in changes.items():
@@ -117,14 +161,15 @@ class Slice:
                 batch.put(key.encode(), value)
                 self._written.put(key, value, len(value) + ENTRY_BYTES)
         batch.put(Store.offset_key, str(changelog_offset).encode())
-        self._db.write(batch)
+        with self._disk_errors():
+            self._db.write(batch)
 
     def compacted_at(self) -> float:
-        return self._marker.stat().st_mtime
+        return (self._folder / MARKER).stat().st_mtime
 
     async def compact(self) -> None:
         """Rewrites every file, so that replaced and deleted records leave the disk."""
         options = rocksdict.CompactOptions()
         options.set_bottommost_level_compaction(rocksdict.BottommostLevelCompaction.force())
         await asyncio.to_thread(self._db.compact_range, None, None, options)
-        self._marker.touch()
+        (self._folder / MARKER).touch()

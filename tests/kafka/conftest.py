@@ -10,9 +10,11 @@ from cryptography.hazmat.primitives.serialization import (
     load_pem_private_key,
 )
 
-from cluster import Broker, Bus, free_port
+from support.cluster import Broker, Bus, free_port
 
 PASSWORD = "hunter2-of-the-tests"
+# Only the first may do anything without an ACL.
+USERS = ("team", "worker", "client")
 # Erasure is tested in seconds, so the broker has to tidy up as often.
 PROMPT_CLEANING = [
     "log.cleaner.backoff.ms=500",
@@ -24,7 +26,7 @@ PROMPT_CLEANING = [
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "broker" in item.fixturenames:
+        if "java" in item.fixturenames:
             item.add_marker(pytest.mark.kafka)
 
 
@@ -52,9 +54,14 @@ def secure_listeners(broker, secure):
         f"SASL_SSL://{secure.sasl},SSL://{secure.mutual}",
         "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL,SSL:SSL",
         "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512",
-        login.format("plain", "plain.PlainLoginModule", f'user_team="{PASSWORD}"'),
+        login.format(
+            "plain", "plain.PlainLoginModule", " ".join(f'user_{name}="{PASSWORD}"' for name in USERS)
+        ),
         login.format("scram-sha-512", "scram.ScramLoginModule", ""),
         "listener.name.ssl.ssl.client.auth=required",
+        "ssl.principal.mapping.rules=RULE:^.*$/team/",
+        "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users=User:ANONYMOUS;User:team",
         "ssl.keystore.type=PEM",
         f"ssl.keystore.location={secure.folder / 'broker.pem'}",
         "ssl.truststore.type=PEM",
@@ -63,9 +70,13 @@ def secure_listeners(broker, secure):
 
 
 @pytest.fixture(scope="session")
-def broker(tmp_path_factory, secure):
+def java():
     if missing := [program for program in ("java", "mvn") if not shutil.which(program)]:
         pytest.skip(f"a real Kafka broker needs {' and '.join(missing)}")
+
+
+@pytest.fixture(scope="session")
+def broker(java, tmp_path_factory, secure):
     broker = Broker(tmp_path_factory.mktemp("kafka"), *PROMPT_CLEANING)
     broker.config += secure_listeners(broker, secure)
     with broker:

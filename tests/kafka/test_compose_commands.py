@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from cluster import SLATEPACE, free_port, until
+from support.cluster import SLATEPACE, free_port, until
 
 
 @pytest.fixture

@@ -1,17 +1,21 @@
 """Each event counts once, and each request is answered, whatever breaks."""
 
+import re
 import signal
 import sys
 import time
+from contextlib import closing
 from itertools import product
 
 import pytest
+from kafka import KafkaProducer
 from kafka.admin import ConfigResource
 
-import bus_workload as workload
-import chaos
-from cluster import until
-from slatepace.streams.kafka.topics import MAX_RECORD_BYTES, administering
+from slatepace.streams.kafka.reading import read_topic
+from slatepace.streams.kafka.settings import MAX_RECORD_BYTES
+from slatepace.streams.kafka.topics import administering
+from support import chaos, cluster, workload
+from support.cluster import until
 from support.tables import differences, read_state
 
 CATALOGUE = workload.items(200)
@@ -40,7 +44,7 @@ def assert_equals_replay(bus, log):
 
 
 def test_chaos(broker, tmp_path):
-    outcome = chaos.run(broker, tmp_path, events=12_000, kills=3)
+    outcome = chaos.run(broker, tmp_path, events=12_000, kills=2, freezes=2)
     assert outcome.differences == []
     assert outcome.unanswered == set()
     assert outcome.sent_twice > 400
@@ -48,16 +52,14 @@ def test_chaos(broker, tmp_path):
 
 def test_every_rebalance_is_reported_however_short(stocked, faulty):
     log = anonymous_events(3000)
-    worker = stocked.worker(command=faulty, build_fronts=False).ready()
+    worker = stocked.worker(command=faulty, build_fronts=False)
+    stocked.client.wait()
 
-    def reports():
-        return sum(line["message"] == "ready" for line in worker.log())
-
-    for start in range(0, len(log), 100):
-        before = until(reports)
-        stocked.send("events", log[start : start + 100])
+    for start in range(0, len(log), 200):
+        before = until(worker.times_ready)
+        stocked.send("events", log[start : start + 200])
         worker.process.send_signal(signal.SIGUSR1)
-        until(lambda before=before: reports() > before, what="the rebalance to be reported")
+        until(lambda before=before: worker.times_ready() > before, what="the rebalance to be reported")
     assert_equals_replay(stocked, log)
 
 
@@ -66,31 +68,84 @@ def test_a_crash_between_any_two_steps_of_a_checkpoint(stocked, faulty):
     worker = stocked.worker(command=faulty, build_fronts=False)
     stocked.client.wait()
     assert worker.stop() == 0
-    # Sums, the changelog, the local store. Each worker starts from what the last one left.
-    for step in range(1, 4):
-        stocked.send("events", log[(step - 1) * 1000 : step * 1000])
-        worker.env["DIE_AFTER"] = str(step)
+    # Each worker starts from what the last one left.
+    for number, step in enumerate(("begin", "commit", "committed", "stored")):
+        stocked.send("events", log[number::4])
+        worker.env["DIE_AT"] = step
         worker.start()
         assert worker.process.wait(120) == 9, worker.text()
-    del worker.env["DIE_AFTER"]
+    del worker.env["DIE_AT"]
     worker.start()
     assert_equals_replay(stocked, log)
 
 
-def test_a_frozen_worker_does_not_overwrite_its_successor(stocked):
-    log = anonymous_events(2000)
-    sleeper = stocked.worker(checkpoint_every="1h", build_fronts=False)
+@pytest.mark.parametrize("step", ["begin", "commit", "while items are written"])
+def test_a_frozen_worker_does_not_overwrite_its_successor(stocked, faulty, step):
+    def edition(title):
+        return [{"item_id": f"spare{number}", "title": title} for number in range(10_000)]
+
+    log, leavers = anonymous_events(2000), [f"u{number}" for number in range(20)]
+    is_built_in = step in ("begin", "commit")
+    stocked.env["FREEZE_AT"] = step
+    sleeper = stocked.worker(
+        command=faulty if is_built_in else None, checkpoint_every=0.5, build_fronts=False
+    )
     stocked.client.wait()
     stocked.send("events", log[:1000])
-    until(lambda: sleeper.metric("slatepace_events_total") == 1000)
-    sleeper.process.send_signal(signal.SIGSTOP)
+    if not is_built_in:
+        before = stocked.end_offset("checked-items")
+        workload.load(stocked.settings.broker, stocked.settings.topic("items"), edition("old"), "item_id")
+        until(lambda: stocked.end_offset("checked-items") > before)
+        sleeper.freeze()
+    until(sleeper.is_frozen)
 
     successor = stocked.worker(build_fronts=False)
     stocked.send("events", log[1000:])
+    workload.load(stocked.settings.broker, stocked.settings.topic("items"), edition("new"), "item_id")
     stocked.client.wait()
-    sleeper.process.send_signal(signal.SIGCONT)
-    until(lambda: len(sleeper.partitions()) == len(successor.partitions()) == 4)
+    for user in leavers:
+        stocked.client.forget(user)
+    stocked.client.wait()
+    sleeper.wake()
+    until(lambda: sleeper.is_ready() and len(sleeper.partitions()) == len(successor.partitions()) == 4)
+    stocked.client.wait()
+    assert (
+        differences(read_state(stocked.stores()), workload.replayed_state(CATALOGUE, log, forgotten=leavers))
+        == []
+    )
+    assert {item["title"] for item in stocked.read("items") if "spare" in item["item_id"]} == {"new"}
+    # Every sum that workers read is one that a table holds.
+    tables = {value for store in stocked.stores() for value in store.values()}
+    assert set(read_topic(stocked.settings, "sums")) <= tables
+    assert not is_built_in or "was fenced off" in sleeper.text()
+
+
+def test_an_owner_that_is_fenced_off_by_mistake_takes_its_partition_back(stocked):
+    log = anonymous_events(1000)
+    worker = stocked.worker(build_fronts=False)
+    stocked.client.wait()
+    # As a worker does that wakes between its assignment and its claim.
+    with closing(
+        KafkaProducer(
+            bootstrap_servers=stocked.settings.broker, transactional_id=stocked.settings.topic("inbox.3")
+        )
+    ) as late:
+        late.init_transactions()
+    stocked.send("events", log)
     assert_equals_replay(stocked, log)
+    assert worker.times_ready() > 1
+
+
+def test_a_full_disk_during_a_restore_stops_the_worker(stocked):
+    worker = stocked.worker(build_fronts=False)
+    stocked.client.wait()
+    stocked.send("events", workload.events(12_000, 400, len(CATALOGUE)))
+    stocked.client.wait()
+    assert worker.stop() == 0
+    # No file of it may grow past 100 kB, which a write then meets as it does a full disk.
+    cramped = stocked.worker(command=["prlimit", "--fsize=100000", cluster.SLATEPACE], build_fronts=False)
+    assert re.search("RocksDB in .*File too large", cramped.failure())
+    assert not any(line["message"] == "ready" for line in cramped.log())
 
 
 def test_a_paused_broker_loses_no_answer(broker, stocked):

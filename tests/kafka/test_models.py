@@ -1,16 +1,15 @@
 """A worker with a model."""
 
-import bus_against_replay
-import bus_workload as workload
-from cluster import until
 from slatepace.engine.models.sasrec import SasrecScorer
 from slatepace.engine.models.scorer import Model
 from slatepace.engine.models.settings import TrainSettings
 from slatepace.files.models import save_model
+from support import against_replay, workload
+from support.cluster import until
 
 
 def test_a_real_log_gives_the_same_slates_on_kafka_and_in_a_replay(broker, data, tmp_path):
-    assert bus_against_replay.run(broker, tmp_path, data / "movielens-small", users=120, epochs=2) == []
+    assert against_replay.run(broker, tmp_path, data / "movielens-small", users=120, epochs=2) == []
 
 
 def test_a_new_model_is_taken_and_a_broken_one_refused(bus, tmp_path):

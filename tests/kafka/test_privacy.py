@@ -2,12 +2,12 @@ import secrets
 import time
 from contextlib import suppress
 
+from kafka import TopicPartition
 from kafka.structs import OffsetAndMetadata
 
-import bus_workload as workload
-from cluster import Bus, until
-from kafka import TopicPartition
 from slatepace.streams.kafka.topics import administering
+from support import workload
+from support.cluster import Bus, until
 from support.tables import differences, read_state
 
 CATALOGUE = workload.items(50)

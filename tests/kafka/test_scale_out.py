@@ -1,9 +1,9 @@
 import time
 from collections import Counter
 
-import bus_workload as workload
-from cluster import until
 from slatepace.streams.kafka.reading import read_records
+from support import workload
+from support.cluster import until
 
 CATALOGUE = workload.items(300)
 

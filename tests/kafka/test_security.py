@@ -1,12 +1,12 @@
 import pytest
 from kafka.admin import UserScramCredentialUpsertion
 
-import bus_workload as workload
-from cluster import Bus
 from slatepace.schemas.errors import BrokerError
 from slatepace.streams.kafka.client import Client
 from slatepace.streams.kafka.settings import BusSettings
 from slatepace.streams.kafka.topics import administering
+from support import workload
+from support.cluster import Bus
 
 
 @pytest.fixture(scope="module")

@@ -4,18 +4,22 @@ import json
 import random
 import shutil
 import subprocess
+import textwrap
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import psutil
 import pytest
-
-import bus_workload as workload
-from cluster import Bus, until
 from kafka import KafkaProducer
-from slatepace.schemas.errors import MessageError
+
+from slatepace.schemas.errors import BrokerError, MessageError
 from slatepace.schemas.fields import MAX_CANDIDATES, MAX_MESSAGE_BYTES
 from slatepace.schemas.outputs import DeadLetter
+from slatepace.streams.kafka.client import Client
+from support import workload
+from support.cluster import Bus, until
 from support.tables import differences, read_state
 
 CATALOGUE = workload.items(200)
@@ -77,12 +81,13 @@ def test_a_late_older_version_of_an_item_does_not_outlive_the_newer_one(shop):
             "items", [{"item_id": "late", "title": f"v{time}", "updated_at": time} for time in versions]
         )
         shop.client.wait()
-        return next(item["title"] for item in shop.read("items") if item["item_id"] == "late")
+        return next((item["title"] for item in shop.read("items") if item["item_id"] == "late"), None)
 
     assert title_after(5, 3) == "v5"
     assert title_after(4) == "v5"
     shop.client.remove("items", "late")
-    assert title_after(2) == "v2"
+    assert title_after(2, 5) is None
+    assert title_after(6) == "v6"
     shop.client.remove("items", "late")
 
 
@@ -263,6 +268,71 @@ def test_an_aborted_transaction_counts_for_nothing(broker, shop):
     producer.close()
     shop.client.wait()
     assert {"paid", "unpaid"} & set(read_state(shop.stores())["users"]) == {"paid"}
+
+
+def test_lag_counts_what_waits_behind_an_open_transaction(broker, shop):
+    def lag():
+        return shop.workers[0].metric("slatepace_lag_records", topic="events")
+
+    with closing(KafkaProducer(bootstrap_servers=broker.address, transactional_id="slow")) as producer:
+        producer.init_transactions()
+        producer.begin_transaction()
+        for _ in range(7):
+            producer.send(shop.settings.topic("events"), b"{}", partition=0)
+        until(lambda: lag() == 7, 30)
+        producer.abort_transaction()
+    until(lambda: lag() == 0, 30)
+
+
+def test_items_need_no_key_unless_they_are_withdrawals(shop):
+    def send(*records):
+        return new_letters(shop, lambda: [shop.client.send_bytes("items", *record) for record in records])
+
+    (letter,) = send((None, b'{"item_id": "keyless", "tags": ["keyless"]}'), (b"\xff", None))
+    assert "needs the item's id" in letter.reason
+    assert ids(ask(shop, "u11", filter={"tags": "keyless"})) == ["keyless"]
+    (letter,) = send((None, b'{"item_id": "keyless", "updated_at": "2072-01-01"}'), (b"keyless", None))
+    assert "updated_at" in letter.reason
+
+
+def test_threads_share_a_client_and_each_gets_its_own_answer_or_error(shop):
+    def call(number):
+        shop.client.send(
+            "events", {"user_id": None, "item_id": "i1", "type": "view", "timestamp": time.time()}
+        )
+        shop.client.flush()
+        # Only a worker can tell that a time is too far ahead.
+        ahead = {"timestamp": time.time() + 3600 * number} if number % 4 == 3 else {}
+        request = {"request_id": f"t{number}", "user_id": f"t{number % 5}", "k": 1 + number % 7} | ahead
+        try:
+            answer = shop.client.recommend(request, timeout=60)
+        except MessageError as error:
+            return str(error).partition(" hours in the future")[0]
+        return answer.request_id, len(answer.items)
+
+    with ThreadPoolExecutor(24) as threads:
+        assert list(threads.map(call, range(96))) == [
+            f"request 't{n}' was refused: timestamp: {n}.0" if n % 4 == 3 else (f"t{n}", 1 + n % 7)
+            for n in range(96)
+        ]
+
+
+def test_a_refused_message_is_reported_to_the_thread_that_sent_it(shop):
+    with Client(shop.settings) as client, ThreadPoolExecutor(1) as other:
+        # A compacted topic takes no record without a key.
+        other.submit(client.send_bytes, "fronts", None, b"{}").result()
+        for flush in (client.flush, lambda: other.submit(client.flush).result()):
+            with pytest.raises(BrokerError):
+                flush()
+
+
+def test_the_clients_example_runs(bus, monkeypatch):
+    bus.worker(build_fronts=False)
+    for name in ("SLATEPACE_BROKER", "SLATEPACE_PREFIX"):
+        monkeypatch.setenv(name, bus.env[name])
+    exec(textwrap.dedent(Client.__doc__.partition("::")[2]), {"Client": Client})
+    bus.client.wait()
+    assert ([item["item_id"] for item in bus.read("items")], read_state(bus.stores())["users"]) == (["b"], {})
 
 
 def test_the_listener_is_on_loopback_and_has_only_probes_and_metrics(shop):

@@ -1,16 +1,20 @@
 import pytest
 
-import bus_workload as workload
-from cluster import Broker, Bus, until
 from slatepace.streams.kafka.topics import administering
+from support import workload
+from support.cluster import Broker, Bus, until
 from support.tables import differences, read_state
 
 CATALOGUE = workload.items(200)
-REPLICATED = "offsets.topic.replication.factor=3", "min.insync.replicas=2", "broker.session.timeout.ms=6000"
+REPLICATED = (
+    "offsets.topic.replication.factor=3",
+    "transaction.state.log.replication.factor=3",
+    "min.insync.replicas=2",
+    "broker.session.timeout.ms=6000",
+)
 
 
-# The shared broker is named only for its mark, and for its skip on a machine without Java.
-@pytest.mark.usefixtures("broker")
+@pytest.mark.usefixtures("java")
 def test_losing_one_of_three_brokers_loses_no_event_or_answer(tmp_path):
     log = [event | {"event_id": None} for event in workload.events(6000, 60, len(CATALOGUE))]
     asked = [{"request_id": f"r{number}", "user_id": f"u{number % 60}"} for number in range(3000)]

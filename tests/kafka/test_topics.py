@@ -1,15 +1,18 @@
 import pytest
 from kafka.admin import ConfigResource
 
-from cluster import free_port
 from slatepace.schemas.errors import BrokerError
-from slatepace.streams.kafka.settings import BusSettings
-from slatepace.streams.kafka.topics import administering, check_topics, create_topics
+from slatepace.streams.kafka.layout import prepare_layout
+from slatepace.streams.kafka.settings import WorkerSettings
+from slatepace.streams.kafka.topics import administering
+from support.cluster import free_port
 
 
 @pytest.fixture
 def settings(broker, request):
-    return BusSettings(broker=broker.address, prefix=request.node.name.translate(str.maketrans("[]", "--")))
+    return WorkerSettings(
+        broker=broker.address, prefix=request.node.name.translate(str.maketrans("[]", "--"))
+    )
 
 
 def prepare(settings, **existing):
@@ -17,9 +20,7 @@ def prepare(settings, **existing):
         if existing:
             topics = {settings.topic(name): options for name, options in existing.items()}
             admin.create_topics(topics, wait_for_metadata=True)
-        layout = create_topics(admin, settings)
-        check_topics(admin, settings, layout)
-        return layout
+    return prepare_layout(settings)
 
 
 def config(settings, name):
@@ -31,7 +32,7 @@ def config(settings, name):
 def test_new_topics_follow_the_design(settings, caplog):
     layout = prepare(settings.model_copy(update={"partitions": 3}))
     assert [layout.partitions[name] for name in ("events", "inbox", "changelog", "items")] == [3, 3, 3, 1]
-    for name in ("items", "policy", "fronts", "changelog"):
+    for name in ("checked-items", "checked-policy", "fronts", "changelog"):
         assert config(settings, name)["cleanup.policy"] == "compact"
     events = config(settings, "events")
     assert events["message.timestamp.type"] == "LogAppendTime"
@@ -43,16 +44,20 @@ def test_new_topics_follow_the_design(settings, caplog):
 @pytest.mark.parametrize(
     ("existing", "complaint"),
     [
-        ({"items": {}}, r"items has cleanup.policy=delete, expected compact"),
+        ({"sums": {}}, r"sums has cleanup.policy=delete, expected compact"),
         ({"events": {}}, r"events has message.timestamp.type=CreateTime, expected LogAppendTime"),
-        ({"inbox": {}}, r"inbox has max.message.bytes=1048588, expected 9000000"),
+        ({"pacing": {"configs": {"max.message.bytes": "9000"}}}, "bytes=9000, expected at least 1000000"),
+        ({"sums": {"num_partitions": 2}}, "sums has 2 partitions, expected 1"),
         (
-            {"inbox": {"num_partitions": 4}, "changelog": {"num_partitions": 2}},
+            {
+                "inbox": {"num_partitions": 4, "configs": {"message.timestamp.type": "LogAppendTime"}},
+                "changelog": {"num_partitions": 2, "configs": {"cleanup.policy": "compact"}},
+            },
             "changelog has 2 partitions, expected 4",
         ),
         ({"changelog": {}}, "inbox is missing"),
     ],
-    ids=["compaction", "time", "size", "partitions", "orphan"],
+    ids=["compaction", "time", "size", "shared", "partitions", "orphan"],
 )
 def test_an_unfit_topic_is_refused_with_expected_and_found(settings, existing, complaint):
     with pytest.raises(BrokerError, match=complaint):
@@ -71,6 +76,6 @@ def test_too_many_replicas_are_refused(settings):
 
 
 def test_a_broker_that_is_not_there_is_named():
-    settings = BusSettings(broker=f"127.0.0.1:{free_port()}", connect_timeout=0.3)
+    settings = WorkerSettings(broker=f"127.0.0.1:{free_port()}", connect_timeout=0.3)
     with pytest.raises(BrokerError, match=f"Kafka at {settings.broker}"):
         prepare(settings)

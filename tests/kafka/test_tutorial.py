@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from cluster import free_port
+from support.cluster import free_port
 
 
-@pytest.mark.usefixtures("broker")  # for its skip, and its download of the jars
+@pytest.mark.usefixtures("java")
 def test_the_tutorial_runs_from_a_csv_to_a_worker(root, tmp_path):
     script = "\n".join(re.findall(r"```sh\n(.*?)```", (root / "docs" / "tutorial.md").read_text(), re.DOTALL))
     (tmp_path / "deploy").symlink_to(root / "deploy")

@@ -1,6 +1,7 @@
 """`slatepace`, with a fault built in.
 
-DIE_AFTER=N ends the process after the Nth step of a checkpoint that has users in it.
+DIE_AT=STEP ends the process at that step of a save that has users in it, and FREEZE_AT=STEP stops it there
+once. The steps are `begin`, `commit` (with all records written), `committed` and `stored`.
 POISON=USER makes the agents raise once they have applied a run that holds that user's event.
 NO_PACING_FOR=REQUEST makes writing that request's pacing events raise.
 SIGUSR1 starts a rebalance.
@@ -8,46 +9,41 @@ SIGUSR1 starts a rebalance.
 
 import os
 import signal
+from contextvars import ContextVar
+
+from aiokafka import AIOKafkaProducer
 
 from slatepace.agents.partition import Partition
 from slatepace.cli.main import app
 from slatepace.streams.kafka import answers
 from slatepace.streams.kafka.app import App
-from slatepace.streams.kafka.saving import Saver
-from slatepace.streams.kafka.table import Slice
+from slatepace.streams.kafka.partition import OwnedPartition
 
-steps_left = None
-checkpoint, accept, write = Partition.checkpoint, Partition.accept, Slice.write
-
-
-def step():
-    global steps_left
-    if steps_left is not None:
-        steps_left -= 1
-        if not steps_left:
-            os._exit(9)
+has_users = ContextVar("has_users", default=False)
+save, accept = OwnedPartition._save, Partition.accept
 
 
-def counted_checkpoint(self):
-    global steps_left
-    saved = checkpoint(self)
-    if isinstance(self.tables.store, Slice) and len(saved.changes) > 2 and "DIE_AFTER" in os.environ:
-        steps_left = int(os.environ["DIE_AFTER"])
-    return saved
+def step(name):
+    if has_users.get() and os.environ.get("DIE_AT") == name:
+        os._exit(9)
+    if has_users.get() and os.environ.get("FREEZE_AT") == name:
+        del os.environ["FREEZE_AT"]
+        os.kill(os.getpid(), signal.SIGSTOP)
 
 
-def counted(publish):
-    async def counted_publish(*arguments):
-        offset = await publish(*arguments)
-        step()
-        return offset
-
-    return counted_publish
+async def marked_save(self, checkpoint, end):
+    has_users.set(any(key.startswith("u:") for key in checkpoint.changes))
+    await save(self, checkpoint, end)
+    step("stored")
 
 
-def counted_write(*arguments):
-    write(*arguments)
-    step()
+def between_steps(before, method, after=""):
+    async def stepped(self):
+        step(before)
+        await method(self)
+        step(after)
+
+    return stepped
 
 
 def poisoned_accept(self, deliveries, batch):
@@ -64,16 +60,16 @@ def poisoned_pacing(record):
 
 
 def start_rebalancing_on_signal(self):
-    thread = self.consumer._thread
-    rejoin = thread._ensure_consumer()._coordinator.request_rejoin
-    signal.signal(signal.SIGUSR1, lambda *_: thread.thread_loop.call_soon_threadsafe(rejoin))
+    signal.signal(signal.SIGUSR1, lambda *_: self.consumer.rejoin())
     end_rebalance(self)
 
 
 pacing_of, answers.pacing_of = answers.pacing_of, poisoned_pacing
 end_rebalance, App.on_rebalance_end = App.on_rebalance_end, start_rebalancing_on_signal
-Partition.checkpoint, Partition.accept = counted_checkpoint, poisoned_accept
-Saver._publish_sums, Saver._publish_stage = counted(Saver._publish_sums), counted(Saver._publish_stage)
-Slice.write = counted_write
+OwnedPartition._save, Partition.accept = marked_save, poisoned_accept
+AIOKafkaProducer.begin_transaction = between_steps("begin", AIOKafkaProducer.begin_transaction)
+AIOKafkaProducer.commit_transaction = between_steps(
+    "commit", AIOKafkaProducer.commit_transaction, "committed"
+)
 if __name__ == "__main__":
     app()

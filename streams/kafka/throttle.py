@@ -14,7 +14,9 @@ LONGEST_WAIT = 0.1
 SLICE, BETWEEN_SLICES = 0.002, 0.005
 
 
-class Rush:
+class Throttle:
+    """Holds background work back for a moment after each slow round of requests."""
+
     def __init__(self) -> None:
         self._ends_at = 0.0
 
@@ -23,7 +25,7 @@ class Rush:
             self._ends_at = now + LASTS
 
     async def give_way(self, at_most: float = LONGEST_WAIT) -> None:
-        """Returns when there is no rush, or after `at_most` seconds of one."""
+        """Returns when no requests are queueing, or after `at_most` seconds."""
         latest = time.monotonic() + at_most
         while (left := min(self._ends_at, latest) - time.monotonic()) > 0:
             await asyncio.sleep(left)

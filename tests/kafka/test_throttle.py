@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from slatepace.streams.kafka import rush as module
-from slatepace.streams.kafka.rush import Rush
+from slatepace.streams.kafka import throttle as module
+from slatepace.streams.kafka.throttle import Throttle
 
 
 @pytest.fixture
@@ -26,11 +26,11 @@ def clock(monkeypatch):
     ("round_seconds", "goes_on", "waited"), [(0.01, True, 0), (0.2, False, module.LASTS), (0.2, True, 5)]
 )
 def test_work_waits_out_slow_rounds_but_not_for_ever(clock, round_seconds, goes_on, waited):
-    rush = Rush()
-    rush.note_answers(clock.now - round_seconds)
+    throttle = Throttle()
+    throttle.note_answers(clock.now - round_seconds)
     if goes_on:
-        clock.meanwhile = lambda: rush.note_answers(clock.now - round_seconds)
-    asyncio.run(rush.give_way(5))
+        clock.meanwhile = lambda: throttle.note_answers(clock.now - round_seconds)
+    asyncio.run(throttle.give_way(5))
     assert clock.now - 100 == pytest.approx(waited, abs=1e-6)
 
 
@@ -44,7 +44,7 @@ def test_every_step_is_taken_and_few_between_two_pauses(clock):
             yield number
 
     async def run():
-        async for number in Rush().in_slices(steps()):
+        async for number in Throttle().in_slices(steps()):
             taken.append(number)
 
     asyncio.run(run())

@@ -23,7 +23,9 @@ def _framed(message: bytes) -> bytes:
     return len(message).to_bytes(LENGTH_BYTES) + message
 
 
-class Builder:
+class FrontBuilder:
+    """The subprocess, which is started for the first job and again after a failure."""
+
     def __init__(self) -> None:
         self._process: Process | None = None
 

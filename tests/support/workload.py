@@ -9,9 +9,9 @@ from collections import deque
 
 from aiokafka import AIOKafkaProducer
 
-from slatepace.schemas.inputs import Event, Item
+from slatepace.schemas.inputs import Event, Forget, Item
 from slatepace.schemas.policy import Policy
-from slatepace.streams.kafka.topics import MAX_RECORD_BYTES
+from slatepace.streams.kafka.settings import MAX_RECORD_BYTES
 from slatepace.streams.local.pipeline import Pipeline
 from support.tables import read_state
 
@@ -61,11 +61,12 @@ def events(count, users, item_count, seed=0):
     return made
 
 
-def replayed_state(catalogue, log, policy=POLICY):
+def replayed_state(catalogue, log, policy=POLICY, forgotten=()):
     pipeline = Pipeline(policies=[Policy.model_validate(policy)])
     for item in catalogue:
         pipeline.snapshot.put_item(Item.model_validate(item))
     deque(pipeline.feed(map(Event.model_validate, log)), 0)
+    deque(pipeline.feed(Forget(user_id=user, timestamp=time.time()) for user in forgotten), 0)
     pipeline.flush()
     return read_state(pipeline.stores)
 

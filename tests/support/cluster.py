@@ -19,10 +19,11 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from slatepace.streams.kafka.client import Client
+from slatepace.streams.kafka.formats import PART_PREFIX, join_value
 from slatepace.streams.kafka.reading import read_records, read_topic
 from slatepace.streams.kafka.settings import BusSettings
 
-KAFKA = Path(__file__).parent.parent / "deploy" / "kafka.sh"
+KAFKA = Path(__file__).resolve().parents[2] / "deploy" / "kafka.sh"
 SLATEPACE = str(Path(sys.executable).with_name("slatepace"))
 
 
@@ -146,6 +147,25 @@ class Worker:
     def kill(self):
         self.stop(signal.SIGKILL)
 
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def is_frozen(self):
+        return psutil.Process(self.process.pid).status() == psutil.STATUS_STOPPED
+
+    def wake(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    def times_ready(self):
+        self.is_ready()  # Raises if it has died.
+        return sum(line["message"] == "ready" for line in self.log())
+
+    def failure(self):
+        """Waits for it to end with an error, and gives the last thing that it said."""
+        assert self.process.wait(120) in (1, 2), self.text()
+        failed = [line["message"] for line in self.log() if line["message"].startswith("the worker failed")]
+        return failed[-1] if self.process.returncode == 1 else self.text().splitlines()[-1]
+
 
 class Bus(ExitStack):
     """Topics under a prefix of their own. Keyword arguments become SLATEPACE_* variables."""
@@ -159,9 +179,9 @@ class Bus(ExitStack):
         self.env = os.environ | _variables(given)
         self.client = self.enter_context(Client(self.settings))
 
-    def worker(self, *arguments, command=(SLATEPACE,), **settings):
+    def worker(self, *arguments, command=None, **settings):
         folder = self.folder / f"worker-{len(self.workers)}"
-        worker = Worker(folder, self.env | _variables(settings), arguments, command)
+        worker = Worker(folder, self.env | _variables(settings), arguments, command or [SLATEPACE])
         self.workers.append(worker)
         self.callback(worker.kill)
         return worker
@@ -193,7 +213,19 @@ class Bus(ExitStack):
         stores = defaultdict(dict)
         for record in read_records(self.settings, "changelog"):
             stores[record.partition][record.key.decode()] = record.value
-        return [{key: value for key, value in stores[number].items() if value} for number in sorted(stores)]
+        return [
+            {
+                key: join_value(key, value, store.get)
+                for key, value in store.items()
+                if value and not key.startswith(PART_PREFIX)
+            }
+            for _, store in sorted(stores.items())
+        ]
+
+    def end_offset(self, name):
+        """Summed over the topic's partitions, with what is not committed."""
+        client = self.client
+        return sum(client._ends(client._partitions(client._topics(), name)).values())
 
 
 def _variables(settings):

@@ -53,10 +53,12 @@ spec:
             - secretRef: {name: slatepace, optional: true}
           ports:
             - {name: metrics, containerPort: 9464}
+          # Half an hour to compile, load and restore, in which liveness is not asked.
           startupProbe:
-            httpGet: {path: /healthz, port: metrics}
+            httpGet: {path: /readyz, port: metrics}
             periodSeconds: 5
-            failureThreshold: 60
+            timeoutSeconds: 5
+            failureThreshold: 360
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 20

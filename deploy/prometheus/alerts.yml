@@ -2,10 +2,21 @@ groups:
   - name: slatepace
     rules:
       - alert: SlatepaceWorkerNotReady
-        expr: slatepace_ready == 0 or up{job="slatepace"} == 0
+        expr: slatepace_ready == 0
         for: 10m
         annotations:
           summary: "{{ $labels.instance }} has not served for 10 minutes"
+      - alert: SlatepaceWorkerDown
+        # Any target that has been a worker, whatever its job is called.
+        expr: up == 0 and on (job, instance) last_over_time(slatepace_ready[1d])
+        for: 10m
+        annotations:
+          summary: "{{ $labels.instance }} has not been reached for 10 minutes"
+      - alert: SlatepaceNoWorker
+        expr: absent(slatepace_ready)
+        for: 10m
+        annotations:
+          summary: No worker has been reached for 10 minutes
       - alert: SlatepaceSlowAnswers
         expr: histogram_quantile(0.99, sum by (le) (rate(slatepace_answer_seconds_bucket[5m]))) > 0.2
         for: 10m

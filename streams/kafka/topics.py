@@ -145,6 +145,9 @@ def _wanted_config(name: str, settings: BusSettings) -> dict[str, Any]:
         "message.timestamp.type": "LogAppendTime",
         "max.message.bytes": settings.max_message_bytes,
     }
+    if spec is CATALOGUE_INPUT:
+        # A catalogue or a ban must wait for the first worker, however long that takes.
+        return config | {"retention.ms": -1, "retention.bytes": 4 * 2**30}
     # The newest segment is never compacted, and a starting worker has to read all of it.
     sizes = {"segment.bytes": 64 * 2**20} if spec.compacted else {}
     return config | longest_waits(spec, settings.erase_within) | sizes

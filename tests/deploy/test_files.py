@@ -34,9 +34,29 @@ def test_compose_accepts_the_file_and_publishes_only_on_loopback(root):
 
 
 def test_promtool_accepts_the_configuration_and_its_alerts(root):
-    assert "7 rules found" in output_of(
+    assert "9 rules found" in output_of(
         "promtool", "check", "config", root / "deploy/prometheus/prometheus.yml"
     )
+
+
+def test_a_lost_worker_raises_an_alert_under_any_job_name(root, tmp_path):
+    def series(name, job, values):
+        return {"series": f'{name}{{job="{job}", instance="a"}}', "values": values}
+
+    summary = "a has not been reached for 10 minutes"
+    firing = {"exp_labels": {"job": "pods", "instance": "a"}, "exp_annotations": {"summary": summary}}
+    scenario = {
+        "interval": "1m",
+        "input_series": [
+            series("slatepace_ready", "pods", "1 1 stale"),
+            series("up", "pods", "1 1 0x20"),
+            series("up", "something-else", "0x22"),
+        ],
+        "alert_rule_test": [{"eval_time": "15m", "alertname": "SlatepaceWorkerDown", "exp_alerts": [firing]}],
+    }
+    rules = [str(root / "deploy/prometheus/alerts.yml")]
+    (tmp_path / "test.yml").write_text(yaml.safe_dump({"rule_files": rules, "tests": [scenario]}))
+    assert "SUCCESS" in output_of("promtool", "test", "rules", tmp_path / "test.yml")
 
 
 def test_the_manifests_fit_the_kubernetes_schemas(root):
@@ -54,10 +74,21 @@ def test_the_manifests_and_the_image_use_real_flags_and_settings(root):
     name, *flags = container["args"]
     listen = get_command(app).commands[name].make_context(name, flags).params["listen"]
     assert listen == f"0.0.0.0:{container['ports'][0]['containerPort']}"
+    # /healthz answers from the first second, and so would end the allowance for starting at once.
+    assert container["startupProbe"]["httpGet"]["path"] == "/readyz"
 
     image = dict(line.split(" ", 1) for line in (root / "deploy/Dockerfile").read_text().splitlines() if line)
     assert json.loads(image["CMD"]) == container["args"]
     assert int(image["USER"]) == pod["securityContext"]["runAsUser"] != 0
+
+
+def test_the_image_has_every_extra_and_its_compiled_code(root):
+    lines = (root / "deploy/Dockerfile").read_text().splitlines()
+    extras = tomllib.loads((root / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    installs = [line for line in lines if "uv sync" in line]
+    assert installs and all(f"--extra {extra}" in line for line in installs for extra in extras)
+    (command,) = (line.split()[2] for line in lines if line.startswith("RUN slatepace"))
+    assert command == "compile" in get_command(app).commands
 
 
 def test_the_image_is_given_every_package(root):

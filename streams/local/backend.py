@@ -19,9 +19,9 @@ from slatepace.schemas.inputs import Event, Expire, Forget, Item, ItemUpdate
 from slatepace.schemas.policy import Policy
 from slatepace.streams.backend import RankCall, Unavailable, as_json, in_steps
 from slatepace.streams.kafka import metrics
-from slatepace.streams.kafka.builder import Builder
-from slatepace.streams.kafka.rush import Rush
+from slatepace.streams.kafka.front_builder import FrontBuilder
 from slatepace.streams.kafka.settings import WorkerSettings
+from slatepace.streams.kafka.throttle import Throttle
 from slatepace.streams.local.database import Database
 from slatepace.streams.local.log_folder import PERIODS, LogFolder
 from slatepace.streams.local.stored import StoredPipeline
@@ -53,8 +53,8 @@ class LocalBackend:
         self._log = LogFolder(settings.data_dir / "log", settings.erase_within)
         self._queue = RankQueue(self._rank, self._log_served)
         self._served: list[tuple[RankCall, Answer, bytes]] = []
-        self._builder = Builder()
-        self._in_slices = Rush().in_slices
+        self._builder = FrontBuilder()
+        self._in_slices = Throttle().in_slices
         self._edits_logged = -1
         self._jobs: list[asyncio.Task[None]] = []
         self.failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()

@@ -101,7 +101,10 @@ class OwnedPartition:
         now, valid, deliveries = time.time(), [], []
         for message in messages:
             try:
-                deliveries.append(self._delivery(message, now))
+                delivery = self._delivery(message, now)
+                if type(delivery.message) is Request:
+                    self._services.snapshot.check_surface(delivery.message)
+                deliveries.append(delivery)
                 valid.append(message)
             except ValueError as error:
                 await self.refuse(message, str(error))

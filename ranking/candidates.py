@@ -111,6 +111,23 @@ class CandidateSet(NamedTuple):
         """The candidates' entries of an array over `table`."""
         return by_table_row if self.own_table else self.take(by_table_row)
 
+    def by_place(self) -> ItemTable:
+        """The candidates' fields, with a row for each place."""
+        if self.own_table or self.rows is None or self.lookup is None:
+            return self.table
+        return CandidateTable(self.catalogue, self.rows, self.lookup.unknown, {})
+
+    @property
+    def rows_in_table(self) -> Ints | None:
+        """None if the candidates are all of `table`."""
+        return None if self.own_table else self.rows
+
+    def withdrawn_without_rows(self) -> Ints:
+        """The places of the withdrawn items whose rows were freed."""
+        if not self.lookup or not (unknown := self.lookup.unknown) or not self.catalogue.withdrawals.count:
+            return NOWHERE
+        return np.fromiter(unknown.values(), np.int64)[self.catalogue.withdrawals.contains(unknown)]
+
     def table_rows(self, places: Ints) -> Ints:
         return places if self.own_table else self.rows_at(places)
 

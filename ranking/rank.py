@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from slatepace.ranking.answer import Answer, answer
-from slatepace.ranking.candidates import find_candidates
+from slatepace.ranking.candidates import CandidateSet, find_candidates
 from slatepace.ranking.decode import DecodedSlate, decode
 from slatepace.ranking.effects import Effects, effects_of
 from slatepace.ranking.page import page_answer, row_query
 from slatepace.ranking.query import Query
 from slatepace.ranking.score import score
 from slatepace.ranking.screen import screen
+from slatepace.ranking.stale import needs_whole_catalogue, popular_candidates
 from slatepace.ranking.steer import steer
 from slatepace.state.snapshot import Snapshot
 
@@ -37,8 +38,22 @@ def rank(queries: Sequence[Query], snapshot: Snapshot) -> list[Ranking]:
 
 
 def _rank_slates(queries: Sequence[Query], snapshot: Snapshot) -> list[Ranking]:
-    """The six stages. Each one's result is that of the stage before it, with its own fields added."""
-    candidates = [find_candidates(query, snapshot) for query in queries]
+    """A stale query is tried on a few popular items, and gets the whole catalogue if those will not do."""
+    popular = [popular_candidates(query, snapshot) for query in queries]
+    candidates = [
+        few or find_candidates(query, snapshot) for query, few in zip(queries, popular, strict=True)
+    ]
+    rankings = _stages(queries, candidates, snapshot)
+    for number, (query, few) in enumerate(zip(queries, popular, strict=True)):
+        if few and needs_whole_catalogue(rankings[number].slate):
+            [rankings[number]] = _stages([query], [find_candidates(query, snapshot)], snapshot)
+    return rankings
+
+
+def _stages(
+    queries: Sequence[Query], candidates: Sequence[CandidateSet], snapshot: Snapshot
+) -> list[Ranking]:
+    """The five stages that follow. Each one's result is that of the one before, with its own fields added."""
     screened = [screen(query, each, snapshot) for query, each in zip(queries, candidates, strict=True)]
     scored = score(screened)
     steered = [steer(each, snapshot) for each in scored]

@@ -84,7 +84,7 @@ def _narrowed(screened: ScreenedCandidates, retrieved: Ints) -> ScreenedCandidat
     """Cuts a large catalogue to the model's likely items and the most popular ones of each quota class."""
     items, depth = screened.items, max(DEPTH, screened.query.request.k)
     popularity = items.derived(prior_of, "catalogue-newcomer")[0]
-    classes = screened.rules.arrays.kinds
+    classes = screened.rules.classes
     popular = shortlist(popularity, screened.states, items.catalogue.precedence, classes, depth)
     rows = np.union1d(items.known_rows[retrieved], popular)
     return replace(

@@ -3,10 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
-from slatepace.engine.arrays import Ints, Mask
+from slatepace.engine.arrays import Ints
 from slatepace.engine.decoding.gather import gather
 from slatepace.engine.decoding.outcome import Outcome, outcomes
 from slatepace.engine.decoding.pool import BARRED, SHOWN, Features
@@ -14,10 +15,9 @@ from slatepace.engine.decoding.rules import RuleArrays
 from slatepace.ranking.candidates import CandidateSet
 from slatepace.ranking.objectives import item_features, own_features
 from slatepace.ranking.query import Query
-from slatepace.ranking.rulebook import RuleSet, rules_for
-from slatepace.schemas.match import Match
+from slatepace.ranking.rule_set import RuleSet
+from slatepace.ranking.rulebook import rules_for
 from slatepace.schemas.rules import Wait, wait_seconds
-from slatepace.state.candidate_table import CandidateTable
 from slatepace.state.catalogue import Catalogue
 from slatepace.state.item_arrays import ItemArrays
 from slatepace.state.records import NEVER, User
@@ -57,8 +57,7 @@ class ScreenedCandidates:
 
     def rule_arrays(self) -> RuleArrays:
         """What each candidate contributes to each quota."""
-        rows = self.candidates.rows
-        return self.rules.arrays if rows is None or self.candidates.own_table else self.rules.arrays.of(rows)
+        return self.rules.arrays(self.candidates.rows_in_table)
 
     def quota_outcomes(self, places: Ints) -> list[Outcome]:
         """How each quota would fare in a slate of these candidates, in this order."""
@@ -67,7 +66,7 @@ class ScreenedCandidates:
             return [Outcome(0, 0, True)] * len(self.rules.quotas)
         parts = (
             Features.plain(k),
-            self.rules.arrays.of(self.candidates.table_rows(places)),
+            self.rules.arrays(self.candidates.table_rows(places)),
             self.rules.limits(k),
         )
         return outcomes(gather(order, np.zeros(k), np.zeros(k, np.int8), *parts, k, 0.0, 1.0), order)
@@ -90,9 +89,14 @@ def screen(query: Query, candidates: CandidateSet, snapshot: Snapshot) -> Screen
 
     if candidates.rows is not None:
         remove(UNAVAILABLE, np.flatnonzero(candidates.take(availability.is_out)))
+        remove(UNAVAILABLE, candidates.withdrawn_without_rows())
     elif availability.members_out:
-        removed[UNAVAILABLE] = availability.members_out
-        removed_by = {item: UNAVAILABLE for place, item in asked.items() if availability.is_out[place]}
+        removed[UNAVAILABLE], why = availability.members_out, query.request.why
+        if why:
+            is_out = availability.is_out[candidates.places(why)] | snapshot.catalogue.withdrawals.contains(
+                why
+            )
+            removed_by = dict.fromkeys(compress(why, is_out), UNAVAILABLE)
     for cause, ids in _removed_ids(query, candidates, items):
         if ids:
             remove(cause, candidates.places_among(set(ids)))
@@ -127,20 +131,20 @@ def _removed_ids(
 
 def _removed_by_fields(query: Query, candidates: CandidateSet, rules: RuleSet) -> Iterator[tuple[str, Ints]]:
     """Each cause that depends on items' fields, with the places of the candidates that it removes."""
-    table = candidates.table
+    table = candidates.by_place()
 
     def having(field: str, values: list[str]) -> Ints:
-        return np.flatnonzero(candidates.select(table.field(field).has_any(values, table.rows)))
+        return np.flatnonzero(table.field(field).has_any(values, table.rows))
 
     if candidates.own_table:
         yield UNAVAILABLE, np.flatnonzero(candidates.own_table.is_unavailable(query.now))
     if bans := rules.bans:
-        places = bans.rows if candidates.rows is None else np.flatnonzero(candidates.select(bans.by_row) >= 0)
+        places = np.flatnonzero(candidates.select(bans.by_row) >= 0)
         causes = bans.by_row[candidates.table_rows(places)]
         for cause in np.flatnonzero(np.bincount(causes)).tolist():
             yield bans.causes[cause], places[causes == cause]
     for match in filter(None, (query.request.filter, query.row.filter if query.row else None)):
-        yield "filter", np.flatnonzero(~_passes(match, candidates, query.now))
+        yield "filter", np.flatnonzero(~table.matching(match, query.now))
     if query.user.negative_feedback:
         blocked, authors = _blocks(query.user, candidates.catalogue)
         yield "block_author", candidates.places_among(blocked)
@@ -160,15 +164,6 @@ def consumed_wait(query: Query, candidates: CandidateSet, items: ItemArrays) -> 
     if items.model:
         return items.model.card.consumed
     return "never" if candidates.given_scores is None else "always"
-
-
-def _passes(match: Match, candidates: CandidateSet, now: float) -> Mask:
-    if candidates.own_table or candidates.rows is None or candidates.lookup is None or "item_id" not in match:
-        return candidates.select(candidates.table.matching(match, now))
-    # The catalogue has no row for an unknown id to match in.
-    return CandidateTable(candidates.catalogue, candidates.rows, candidates.lookup.unknown, {}).matching(
-        match, now
-    )
 
 
 def _blocks(user: User, catalogue: Catalogue) -> tuple[list[str], list[str]]:

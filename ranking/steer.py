@@ -7,12 +7,15 @@ import numpy as np
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.decoding.objectives import measure
 from slatepace.engine.decoding.paced import slates_at
-from slatepace.engine.decoding.pool import OPEN, Pool
+from slatepace.engine.decoding.pool import BARRED, OPEN, Pool
 from slatepace.engine.decoding.prepare import prepare
 from slatepace.engine.fronts.selection import PointSelector
+from slatepace.ranking.candidates import NOWHERE
 from slatepace.ranking.exploration import Exploration, draw_new_item
+from slatepace.ranking.narrowing import falls_short, likely_places, part_of
 from slatepace.ranking.objectives import OBJECTIVES
 from slatepace.ranking.preference import Preference, preference_for
+from slatepace.ranking.rule_set import LARGE_TABLE
 from slatepace.ranking.rules.traffic import TrafficQuota
 from slatepace.ranking.score import ScoredCandidates
 from slatepace.schemas.outputs import EVERYONE, Front
@@ -68,6 +71,22 @@ def steer(scored: ScoredCandidates, snapshot: Snapshot) -> SteeredPool:
 
 def pool_of(scored: ScoredCandidates, explored: Exploration | None = None, also: Ints | None = None) -> Pool:
     """The shortlist, with a plan that keeps the quotas. The places in `also` are sure to be in it."""
+    if scored.candidates.rows is None and scored.rules.size > LARGE_TABLE:
+        wanted = [likely_places(scored, scored.rules.lifts()), NOWHERE if also is None else also]
+        places = np.unique(np.concatenate([*wanted, [explored.place] if explored else NOWHERE]))
+        pool = _pool_among(
+            part := part_of(scored, places),
+            explored and explored._replace(place=int(places.searchsorted(explored.place))),
+            None if also is None else places.searchsorted(also),
+        )
+        if scored.rules.are_all_counts or not falls_short(
+            part, pool, scored.k, lambda: scored.states != BARRED
+        ):
+            return pool._replace(items=places[pool.items])
+    return _pool_among(scored, explored, also)
+
+
+def _pool_among(scored: ScoredCandidates, explored: Exploration | None, also: Ints | None) -> Pool:
     arrays, limits = scored.rule_arrays(), scored.rules.limits(scored.k)
     if explored:
         arrays, limits = explored.pinned(arrays, limits, scored.k)

@@ -32,7 +32,9 @@ GivenId = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_LENGTH)] |
 
 # By a field's plain name, the value of each candidate that gives one, under its place in the list.
 OwnFields = dict[str, dict[int, Any]]
-MOST_OWN_FIELDS = 256
+MOST_OWN_FIELDS, MOST_OWN_VALUES = 256, 400_000
+# Rules read a field as a table as wide as its longest list.
+MOST_LIST_CELLS = 4_000_000
 _READERS: dict[str, TypeAdapter[Any]] = {
     plain_name(name): TypeAdapter(dict[int, kind])  # type: ignore[valid-type]
     for name, kind in {"available": bool, "published_at": Time, "expires_at": Time, "value": Number}.items()
@@ -59,6 +61,20 @@ class CandidateList(Sequence[Candidate]):
     packed_scores: bytes
     is_scored: bytes
     fields: OwnFields = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        count = cells = 0
+        for values in self.fields.values():
+            lengths = [len(each) for each in values.values() if type(each) is list]
+            count += len(values) - len(lengths) + sum(lengths)
+            cells += len(self) * max(lengths, default=0)
+        if count > MOST_OWN_VALUES:
+            raise ValueError(f"their fields hold {count:,} values, and the limit is {MOST_OWN_VALUES:,}")
+        if cells > MOST_LIST_CELLS:
+            raise ValueError(
+                f"their number times the lengths of each field's longest list is {cells:,}, "
+                f"and the limit is {MOST_LIST_CELLS:,}"
+            )
 
     @classmethod
     def of(cls, ids: list[str], scores: Sequence[Any] | None = None) -> "CandidateList":

@@ -133,7 +133,7 @@ class ItemUpdate(_ItemFields):
 
 
 LONG_REQUEST_BYTES = 4000
-MOST_ROWS, MOST_WHY = 20, 50
+MOST_ROWS, MOST_WHY, MOST_NAMED = 20, 50, 400_000
 OPENING = re.compile(rb'"candidates"\s*:\s*\[')
 STAND_IN = secrets.token_hex(16)
 Ids = Annotated[list[Id], Field(max_length=MAX_CANDIDATES)]
@@ -254,6 +254,23 @@ class Request(BaseModel):
                     f"rows: {listed:,} candidates in all are more than the limit of {MAX_CANDIDATES:,}"
                 )
         return self
+
+    @model_validator(mode="after")
+    def _lists_are_not_too_long(self) -> Self:
+        """Each row of a page reads the request's own lists again."""
+        named = (len(self.exclude) + len(self.history or ()) + _values_in(self.filter)) * len(
+            self.rows or [0]
+        )
+        if (named := named + sum(_values_in(row.filter) for row in self.rows or ())) > MOST_NAMED:
+            raise ValueError(
+                f"exclude, history and filter hold {named:,} values, counted for each row of a page, "
+                f"and the limit is {MOST_NAMED:,}"
+            )
+        return self
+
+
+def _values_in(match: Match | None) -> int:
+    return sum(len(each.any_of or ()) + len(each.none_of or ()) for each in match.values()) if match else 0
 
 
 _REQUEST_FIELDS = dict.fromkeys(Request.model_fields).keys()

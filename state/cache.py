@@ -12,15 +12,15 @@ class LruCache(Generic[T]):
 
     def __init__(self, most_bytes: int) -> None:
         self._room = most_bytes
-        self._records: OrderedDict[str, tuple[T, int]] = OrderedDict()
+        self._records: OrderedDict[Hashable, tuple[T, int]] = OrderedDict()
 
-    def take(self, key: str) -> tuple[T | None, int]:
+    def take(self, key: Hashable) -> tuple[T | None, int]:
         """Removes a record and returns it with its size, because its taker may change it."""
         record, size = self._records.pop(key, (None, 0))
         self._room += size
         return record, size
 
-    def put(self, key: str, record: T, size: int) -> None:
+    def put(self, key: Hashable, record: T, size: int) -> None:
         self._room += self._records.pop(key, (None, 0))[1] - size
         self._records[key] = record, size
         while self._room < 0:

@@ -1,12 +1,14 @@
 """A request's candidates as a table: their fields in the request, with those in the catalogue."""
 
+from typing import Any
+
 import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints, Mask
 from slatepace.schemas.candidates import OwnFields
 from slatepace.schemas.fields import plain_name
 from slatepace.state.catalogue import Catalogue
-from slatepace.state.fields import Field
+from slatepace.state.fields import Field, number_of, percentiles_of
 from slatepace.state.item_table import ItemTable
 
 
@@ -22,6 +24,7 @@ class CandidateTable(ItemTable):
         self._catalogue, self._rows, self._unknown = catalogue, rows, unknown
         self._own, self._own_wins = own, own_wins
         self._fields: dict[str, Field] = {}
+        self._numbers: dict[str, Floats] = {}
 
     @property
     def rows(self) -> int:
@@ -33,16 +36,36 @@ class CandidateTable(ItemTable):
     def has_own(self, name: str) -> bool:
         return plain_name(name) in self._own
 
+    def has_field(self, name: str) -> bool:
+        return name == "item_id" or self.has_own(name) or self._catalogue.has_field(name)
+
+    def _own_values(self, name: str) -> dict[int, Any]:
+        """The values that replace the catalogue's, by place."""
+        if name == "item_id":
+            return dict(zip(self._unknown.values(), self._unknown, strict=True))
+        own = self._own.get(plain_name(name), {})
+        if self._own_wins or not own:
+            return own
+        lacking = np.flatnonzero(self._catalogue.field(name).codes[self._rows, 0] < 0).tolist()
+        return {place: own[place] for place in lacking if place in own}
+
     def field(self, name: str) -> Field:
         if name not in self._fields:
-            field = self._fields[name] = self._catalogue.field(name).part(self._rows)
-            own = self._own.get(plain_name(name), {})
-            if name == "item_id":
-                own = dict(zip(self._unknown.values(), self._unknown, strict=True))
-            elif not self._own_wins:
-                own = {place: value for place, value in own.items() if field.codes[place, 0] < 0}
-            field.set_many(list(own), own.values())
+            own = self._own_values(name)
+            field = self._fields[name] = self._catalogue.field(name).part(self._rows, bool(own))
+            field.set_many(list(own), list(own.values()))
         return self._fields[name]
+
+    def numbers(self, name: str) -> Floats:
+        """Spares plain numbers the making of labels."""
+        if name not in self._numbers:
+            own, numbers = self._own_values(name), self._catalogue.field(name).numbers[self._rows]
+            if not set(map(type, own.values())) <= {int, float}:
+                numbers = super().numbers(name)
+            elif own:
+                numbers[list(own)] = list(map(number_of, own.values()))
+            self._numbers[name] = numbers
+        return self._numbers[name]
 
     def first_seen(self) -> Floats:
         return self._catalogue.first_seen()[self._rows]
@@ -52,9 +75,13 @@ class CandidateTable(ItemTable):
         is_described[list(set().union(*self._own.values()))] = True
         return is_described
 
-    def reference_numbers(self, name: str) -> Floats:
-        listed = self._catalogue.reference_numbers(name)
-        return listed if np.isfinite(listed).any() else self.numbers(name)
+    def percentiles(self, name: str) -> Floats:
+        """Among the candidates, if the catalogue has no numbers in the field."""
+        listed = self._catalogue.percentiles(name)[self._rows]
+        if not self.has_own(name):
+            return listed
+        ordered = self._catalogue.field(name).ordered
+        return percentiles_of(self.numbers(name), ordered) if len(ordered) else self.field(name).rank()
 
     def is_unavailable(self, now: float) -> Mask:
         is_off = self.field("available").has_any([False], self.rows)

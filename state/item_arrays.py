@@ -14,7 +14,9 @@ REFERENCE_ITEMS = 64
 
 
 class ItemArrays(Memoised):
-    """What is known of every item as of one refresh. A change makes a new one.
+    """What is known of every item as of one refresh.
+
+    An item that came since has a spare row, where every array already holds what it says of an unknown item.
 
     `known_rows` are the rows of the model's items and `model_index` is the reverse, with −1 for an item
     that the model never saw. Such an item borrows from its `neighbours`, at row `neighbour_rows[item]`.
@@ -26,7 +28,7 @@ class ItemArrays(Memoised):
         super().__init__()
         self.catalogue, self.sums, self.model = catalogue, sums, model
         self.counts, self.clock = sums.counts(), sums.clock
-        self.catalogue_version, self._basis = catalogue.version, (catalogue.edits, sums.version)
+        self.rows, self._basis = catalogue.rows, (catalogue.edits, sums.version)
         self.known_rows, self.model_index = known_rows, np.full(catalogue.rows, -1)
         self.model_index[known_rows] = np.arange(len(known_rows))
         self.is_new = self.model_index < 0

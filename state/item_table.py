@@ -29,9 +29,13 @@ class ItemTable(ABC):
     def is_described(self) -> Mask:
         """Whether anything but its id is known of each item."""
 
-    def reference_numbers(self, name: str) -> Floats:
-        """The values that an item's percentile in a field is taken among."""
-        return self.numbers(name)
+    @abstractmethod
+    def has_field(self, name: str) -> bool:
+        """False only if no item has it."""
+
+    @abstractmethod
+    def percentiles(self, name: str) -> Floats:
+        """Each item's place, from 0 to 1, among the catalogue's numbers in a field."""
 
     def numbers(self, name: str) -> Floats:
         return self.field(name).numbers[: self.rows]
@@ -46,6 +50,14 @@ class ItemTable(ABC):
         for name, condition in match.items():
             if name == AGE_FIELD:
                 matches &= within_bounds(self.ages(now), condition)
+            elif not self.has_field(name):
+                # A missing field fails every condition except `not`.
+                matches &= condition.any_of is None and within_bounds(np.array([np.nan]), condition)[0]
             else:
-                matches &= self.field(name).satisfies(condition, self.rows)
+                if (condition.gt, condition.gte, condition.lt, condition.lte) != (None,) * 4:
+                    matches &= within_bounds(self.numbers(name), condition)
+                if condition.any_of is not None:
+                    matches &= self.field(name).has_any(condition.any_of, self.rows)
+                if condition.none_of is not None:
+                    matches &= ~self.field(name).has_any(condition.none_of, self.rows)
         return matches

@@ -85,6 +85,8 @@ class Snapshot:
 
     def remove_item(self, item_id: str, updated_at: float | None = None) -> None:
         self.catalogue.remove(item_id, updated_at)
+        if self.catalogue.has_many_to_free:
+            self.refresh()
 
     def surface_of(self, policy: Policy) -> Surface:
         """The policy as it would be served here."""
@@ -130,21 +132,29 @@ class Snapshot:
         self.sums.pending.update(sums)
 
     def refresh(self) -> None:
-        """Takes in new sums and edited items for scores and objectives. Rules see an edit at once."""
-        deque(self.sums.refresh_in_steps(), 0)
+        """Takes new sums and edits into scores, objectives and percentiles. Rules see an edit at once."""
+        deque(self._take_in_steps(), 0)
         if self._items and self._items.is_old:
             self._items = None
+        self.catalogue.offer_freed_rows()
 
     def refresh_in_steps(self) -> Iterator[None]:
         """As `refresh`, while requests go on with the old arrays until the new ones are ready."""
-        yield from self.sums.refresh_in_steps()
+        yield from self._take_in_steps()
         if (old := self._items) and old.is_old:
             new = self._new_items()
             for _ in new.prepare_like(old):
                 yield
-                if self._items is not old or new.catalogue_version != self.catalogue.version:
+                if self._items is not old or new.rows != self.catalogue.rows:
                     return
             self._items = new
+        self.catalogue.offer_freed_rows()
+
+    def _take_in_steps(self) -> Iterator[None]:
+        yield from self.sums.refresh_in_steps()
+        if len(freed := self.catalogue.free_withdrawn(self.sums.clock, self._known_rows)):
+            self.sums.forget(freed)
+        yield from self.catalogue.rank_fields_in_steps()
 
     @property
     def model_version(self) -> str | None:
@@ -155,7 +165,7 @@ class Snapshot:
 
     @property
     def items(self) -> ItemArrays:
-        if self._items is None or self._items.catalogue_version != self.catalogue.version:
+        if self._items is None or self._items.rows != self.catalogue.rows:
             self._items = self._new_items()
         return self._items
 

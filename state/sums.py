@@ -73,6 +73,10 @@ class _Part:
         self.group_keys = np.concatenate([self.group_keys.compress(is_current, axis=0), new_keys])
         self.group_sums = np.concatenate([self.group_sums.compress(is_current, axis=0), group_sums[:, 2:]])
 
+    def clear(self, rows: Ints) -> None:
+        rows = rows[rows < len(self.counts)]
+        self.put(rows, np.tile([NEVER, 0, 0, *[0] * len(HALF_LIVES)], (len(rows), 1)), np.zeros((0, 7)))
+
 
 class Sums:
     """The item counts and group sums of all partitions together.
@@ -126,6 +130,7 @@ class Sums:
         self._parts[partition].make_room(self._catalogue.rows)
         self._parts[partition].put(rows, records, np.reshape(arrivals.group_sums, (-1, 7)))
         self._catalogue.note_first_events(rows, records[:, 1])
+        self._catalogue.note_last_events(rows, records[:, 2])
         self.clock = max(self.clock, float(records[:, 2].max()))
         return rows
 
@@ -135,6 +140,12 @@ class Sums:
             part.make_room(self._catalogue.rows)
         self._totals.counts[rows] = sum(self._faded(part, rows) for part in parts)
         self._totals.anchors[rows] = self.clock
+
+    def forget(self, rows: Ints) -> None:
+        """Clears rows that the catalogue has freed."""
+        for part in (*self._parts.values(), self._totals):
+            part.clear(rows)
+        self._faded_group_sums, self.version = None, self.version + 1
 
     def _faded(self, part: _Part, rows: Ints | slice) -> Floats:
         return part.counts[rows] * fade(self.clock - part.anchors[rows, None], np.array(HALF_LIVES))

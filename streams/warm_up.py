@@ -10,6 +10,7 @@ from slatepace.engine.decoding.library import pool_from_arrays
 from slatepace.engine.decoding.loop import DECODERS
 from slatepace.engine.fronts.build import price_front, slate_front
 from slatepace.engine.models.scorer import Model
+from slatepace.ranking.narrowing import likely_places
 from slatepace.ranking.pacing import pacing_of
 from slatepace.schemas.inputs import Event, Item, Request
 from slatepace.schemas.policy import Policy
@@ -47,6 +48,9 @@ def warm_up(model: Model | None) -> None:
         for _, record in partition.handle([Delivery(message, offset)]):
             assert record
             pacing_of(record)
+    # Only a large catalogue is narrowed.
+    slate = partition.preview(Request.model_validate(asking)).slate
+    likely_places(slate, slate.scores)
     partition.checkpoint()
     rng, objectives = np.random.default_rng(0), np.arange(2)
     pool = pool_from_arrays(rng.random(20), 3, traits=rng.random((20, 2)))

@@ -18,7 +18,8 @@ class Rule:
     """One rule of a policy, turned into arrays over a table of items.
 
     A kind of rule is a subclass that says which sections of a policy it `handles`, and overrides the method
-    of the stage that it acts in.
+    of the stage that it acts in. Each array that it keeps has a row for each item, which depends only on that
+    item's fields in `spec.fields`, so that an edit can be patched in.
     """
 
     kinds: ClassVar[list[type["Rule"]]] = []
@@ -61,6 +62,8 @@ class SlateRule(Rule):
     """A rule that the decoder keeps while it fills a slate. Earlier ones outrank later ones."""
 
     spec: Quota
+    # For a sum: which items add about as much, from 0 for nothing to AMOUNT_BANDS.
+    bands: Ints | None = None
 
     def bans(self) -> Mask | None:
         return self.covered if self.spec.is_ban else None

@@ -13,6 +13,7 @@ class PerValueQuota(SlateRule):
     def __init__(self, spec: Quota, items: ItemTable, now: float) -> None:
         super().__init__(spec, items, now)
         self._keys = np.where(self.matches[:, None], items.field(spec.per or "").codes[: items.rows], -1)
+        self._covered: Mask = self._keys[:, 0] >= 0
 
     @staticmethod
     def handles(spec: RuleSpec) -> bool:
@@ -20,7 +21,7 @@ class PerValueQuota(SlateRule):
 
     @property
     def covered(self) -> Mask:
-        return np.asarray(self._keys[:, 0] >= 0)
+        return self._covered
 
     def constraint(self, k: int, eta: float) -> Cap:
         return Cap(self._keys, self.spec.bounds(k)[1], self.spec.within, self.spec.top, eta)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from slatepace.engine.arrays import Mask
-from slatepace.engine.decoding.rules import Bound
+from slatepace.engine.decoding.rules import AMOUNT_BANDS, Bound
 from slatepace.ranking.rules.base import SlateRule, has_field
 from slatepace.schemas.rules import Quota, RuleSpec
 from slatepace.state.item_table import ItemTable
@@ -12,8 +12,10 @@ from slatepace.state.item_table import ItemTable
 class TotalQuota(SlateRule):
     def __init__(self, spec: Quota, items: ItemTable, now: float) -> None:
         super().__init__(spec, items, now)
-        self._has_field = has_field(items, spec.sum or "")
+        self._covered = self.matches & has_field(items, spec.sum or "")
         self._amounts = np.nan_to_num(items.numbers(spec.sum or ""), posinf=0, neginf=0) * self.matches
+        bands = np.minimum(items.percentiles(spec.sum or "") * AMOUNT_BANDS + 1, AMOUNT_BANDS)
+        self.bands = (bands * (self._amounts != 0)).astype(np.int8)
 
     @staticmethod
     def handles(spec: RuleSpec) -> bool:
@@ -21,7 +23,7 @@ class TotalQuota(SlateRule):
 
     @property
     def covered(self) -> Mask:
-        return self.matches & self._has_field
+        return self._covered
 
     def constraint(self, k: int, eta: float) -> Bound:
         return Bound(self._amounts, *self.spec.bounds(k), last=self.spec.top, eta=eta)

@@ -6,7 +6,7 @@ from slatepace.engine.decoding.pool import BARRED
 from slatepace.ranking.decode import DecodedSlate
 from slatepace.ranking.query import Query
 from slatepace.ranking.rank import rank
-from slatepace.ranking.rulebook import UNKNOWN_ITEM
+from slatepace.ranking.rule_set import UNKNOWN_ITEM
 from slatepace.ranking.rules import Rule
 from slatepace.schemas.inheritance import rule_lists
 from slatepace.schemas.rules import Exclusion, FrequencyCap

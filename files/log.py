@@ -167,7 +167,7 @@ def _log_of(files: list[tuple[str | Path, list[str]]], mapping: Mapping) -> Log:
         source.read(messages, file)
     if any("event_id" in rule.sources for source in sources for rule in source.rules):
         _tell_events_apart(store, messages)
-    return Log(store, messages, (item for source in sources for item in source.catalogue), sources)
+    return Log(store, messages, (item for source in sources for item in source.catalogue.values()), sources)
 
 
 def _tell_events_apart(store: Store, messages: str) -> None:

@@ -43,7 +43,7 @@ class Source:
         self.table.copy.unlink(missing_ok=True)
         self.rules: list[BoundRule] = []
         self.skipped: list[tuple[Rule, MissingColumn]] = []
-        self.catalogue: list[Item] = []
+        self.catalogue: dict[int, Item] = {}
         self._bind(mapping, topics[0])
         try:
             if not self.rules and topics[0] == "events" and self.skipped:
@@ -109,7 +109,7 @@ class Source:
         for line, kind, body, *cells in store.rows(whole):
             try:
                 if maker:
-                    self.catalogue.append(maker.item(body, cells))
+                    self.catalogue[line] = maker.item(body, cells)
                 else:
                     (Request.from_json if kind == REQUEST else Event.model_validate_json)(body.encode())
             except FileError as error:

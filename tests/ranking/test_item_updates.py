@@ -53,7 +53,8 @@ def test_only_a_null_that_was_written_removes_a_field(tmp_path):
     (table := tmp_path / "a.csv").write_text("Item ID;Stock;tags;sale\na;3;;\nb;1;x;\n")
     (lines := tmp_path / "a.jsonl").write_text(json.dumps({"item_id": "a", "stock": 3, "sale": None}))
     frame = pl.DataFrame([{"item_id": "a", "stock": 3}, {"item_id": "b", "tags": ["x"], "sale": False}])
-    for updates, on_sale in ((table, ["a"]), (frame, ["a"]), (lines, [])):
+    frame.write_parquet(columns := tmp_path / "a.parquet")
+    for updates, on_sale in ((table, ["a"]), (frame, ["a"]), (columns, ["a"]), (lines, [])):
         ranker = Ranker(items=[SHOE])
         ranker.update_items(updates)
         assert served(ranker) == served(ranker, tags="indie", stock=3) == ["a"]

@@ -14,6 +14,7 @@ from slatepace.backtest.costs import CostEstimator
 from slatepace.backtest.curves import CurveProbe, studied_quota
 from slatepace.backtest.logged_policy import exposure_visits, off_policy_estimates
 from slatepace.backtest.matching import checked_match_counts
+from slatepace.backtest.period import requests_in, sample_requests
 from slatepace.backtest.recording import OTHER, POLICY, RELEVANCE_ONLY, Recording
 from slatepace.backtest.results import Results
 from slatepace.backtest.steadiness import SteadinessProbe
@@ -69,31 +70,10 @@ def split_time(log: Log, study: Study, model: Model | None) -> float:
     return split
 
 
-def visits_for(
-    log: Log, study: Study, positive_types: Collection[str], surfaces: Surfaces | None = None
-) -> tuple[str, list[Visit]]:
-    """A sample of the requests after `study.split`, which must be a time, and where they come from."""
-    source, requests = _requests(log, study, surfaces or Surfaces(()), Counter())
+def visits_for(log: Log, study: Study, positive_types: Collection[str]) -> tuple[str, list[Visit]]:
+    """Where the requests after `study.split`, which must be a time, come from, and a sample of them."""
+    source, requests = requests_in(log, study.split or 0, study.until, study, Surfaces(()), Counter())
     return source, with_outcomes(log, requests, positive_types, study, study.until)
-
-
-def _requests(
-    log: Log, study: Study, surfaces: Surfaces, left_out: Counter[str]
-) -> tuple[str, Iterator[Visit]]:
-    """The log's own requests, or else its sessions' starts. `left_out` counts those for other surfaces."""
-
-    def own(visits: Iterator[Visit]) -> Iterator[Visit]:
-        for visit in visits:
-            if surfaces.takes(visit):
-                yield surfaces.dealt(visit)
-            else:
-                left_out[visit.request.surface or DEFAULT_SURFACE] += 1
-
-    for name, source in (("the log", logged_requests), ("session starts", session_starts)):
-        visits = source(log, study.split or 0, study.until, study)
-        if first := next(visits, None):
-            return name, own(chain([first], visits))
-    return "nowhere", iter(())
 
 
 def run_backtest(
@@ -112,36 +92,20 @@ def run_backtest(
     variants = {POLICY: given} | ({OTHER: given.replaced_by(other)} if other else {})
     counts = {label: checked_match_counts(each.rules, log) for label, each in variants.items()}
     studied = studied_quota(given.rules, study.quota, study.every_method)
-    split, types, left_out = (
-        split_time(log, study, model),
-        positive_types_of(given.default, model),
-        Counter[str](),
-    )
-    study = study.model_copy(update={"split": split})
-    source, requests = _requests(log, study, given, left_out)
-    visits = with_outcomes(log, requests, types, study, study.until)
-    exposures, unjudged = exposure_visits(log, split, study.until, types, visits, study, given)
-    others = ", ".join(f"{count:,} for {name!r:.60}" for name, count in left_out.most_common(5))
-    if not visits and others:
-        names = " or ".join(repr(each.name) for each in given.policies)
-        raise SettingsError(f"no request after the split is for the surface {names}; there are {others}")
-    if not (everything := [*visits, *unjudged]):
-        raise SettingsError("there is no request, session or logged propensity after the split to judge on")
-    times, notes = [visit.time for visit in everything], [f"Requests left out: {others}."] * bool(others)
+    split, types = split_time(log, study, model), positive_types_of(given.default, model)
+    sample = sample_requests(log, split, study.until, study, types, given)
+    visits, everything = sample.judged, sample.judged + sample.unjudged
+    times = [visit.time for visit in everything]
+    notes = [f"Requests left out: {sample.left_out}."] if sample.left_out else []
     for label, each in variants.items():
         variants[label], moved = each.brought_forward(min(times), max(times))
         notes += [f"“{name}” starts after the log ends, so it was brought forward." for name in moved]
     surfaces, model = variants[POLICY], model or (train(split) if train else None)
 
-    owner = next(
-        (each for each in given.given if any(given.rules.get(studied) is q for q in each.quota)),
-        given.given[0],
-    )
+    owner = given.owner_of(studied)
     main = surfaces.served(owner.name)
-    curves, probe = (
-        CurveProbe(main, given.rules[studied].name if studied else None, study.every_method),
-        SteadinessProbe(main.objectives),
-    )
+    curves = CurveProbe(main, given.rules[studied].name if studied else None, study.every_method)
+    probe = SteadinessProbe(main.objectives)
 
     def watch(slate: DecodedSlate, visit: Visit) -> None:
         if slate.query.policy.name == main.name and not visit.row:
@@ -151,7 +115,7 @@ def run_backtest(
     recording = Recording(variants, watch, what_ifs=True)
     # A rule that counts over traffic must see all of it, and not only the sample.
     is_paced = any(each.paces_traffic for each in variants.values())
-    traffic = list(_requests(log, study, given, Counter())[1]) if is_paced else []
+    traffic = list(requests_in(log, split, study.until, study, given, Counter())[1]) if is_paced else []
     snapshot = recording.run(log, model, everything, traffic).snapshot
     results = Results(
         answer="The log has no sessions to judge slates on, so only the off-policy estimates speak.",
@@ -159,12 +123,12 @@ def run_backtest(
         k=max(slate.request.k for visit in everything for slate in visit.slates()),
         requests=len(visits),
         users=len({visit.user for visit in visits}),
-        requests_from=source,
+        requests_from=sample.source,
         model_version=snapshot.model_version,
         policy_version=", ".join(each.resolved_version() for each in given.given),
         matching_items=counts[POLICY],
         notes=list(dict.fromkeys(notes)),
-        off_policy=off_policy_estimates(exposures, recording, (POLICY, RELEVANCE_ONLY), study.seed),
+        off_policy=off_policy_estimates(sample.exposures, recording, (POLICY, RELEVANCE_ONLY), study.seed),
         front=snapshot.fronts.get(front_key(EVERYONE, main.name)),
     )
     slates = [slate for visit in visits for slate in visit.slates()]

@@ -14,6 +14,13 @@ from slatepace.state.snapshot import Snapshot
 Policies = Policy | Sequence[Policy]
 
 
+def _as_replayed(policy: Policy) -> Policy:
+    """The log's impressions are not of these slates, so a campaign counts every slot as seen."""
+    campaigns = [each.model_copy(update={"slots": each.count, "impressions": None}) for each in policy.campaign]
+    own = {"campaign": campaigns} if campaigns else {}
+    return policy.model_copy(update=own | {"arm": [], "pacing_sample": 0})
+
+
 class Surfaces:
     """One policy for each surface, with the default one first and arms left out.
 
@@ -23,7 +30,7 @@ class Surfaces:
     def __init__(self, policies: Policies) -> None:
         given = [policies] if isinstance(policies, Policy) else list(policies) or [Policy()]
         self.given = sorted(given, key=lambda policy: policy.name != DEFAULT_SURFACE)
-        self.policies = [policy.model_copy(update={"arm": [], "pacing_sample": 0}) for policy in self.given]
+        self.policies = list(map(_as_replayed, self.given))
         self._names, self._snapshot = {policy.name.casefold() for policy in given}, Snapshot()
         if len(self._names) < len(given):
             raise PolicyError("two policies have the same name; give each the name of its surface")
@@ -43,6 +50,11 @@ class Surfaces:
             isinstance(rule, Campaign) or (isinstance(rule, Quota) and rule.scope == "traffic")
             for rule in self.rules.values()
         )
+
+    def owner_of(self, rule: str) -> Policy:
+        """The policy, as it was given, that has the rule of this name, or else the first."""
+        own = (policy for policy in self.given for each in policy.rules if each is self.rules.get(rule))
+        return next(own, self.given[0])
 
     def served(self, name: str) -> Policy:
         """A surface's policy with what it takes from the default one."""

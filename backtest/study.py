@@ -2,8 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
-from itertools import chain
+from collections.abc import Callable, Collection
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from pydantic import Field
 from slatepace.backtest.comparison import compare
 from slatepace.backtest.costs import CostEstimator
 from slatepace.backtest.curves import CurveProbe, studied_quota
-from slatepace.backtest.logged_policy import exposure_visits, off_policy_estimates
+from slatepace.backtest.logged_policy import off_policy_estimates
 from slatepace.backtest.matching import checked_match_counts
 from slatepace.backtest.period import requests_in, sample_requests
 from slatepace.backtest.recording import OTHER, POLICY, RELEVANCE_ONLY, Recording
@@ -21,14 +20,14 @@ from slatepace.backtest.steadiness import SteadinessProbe
 from slatepace.backtest.summary import add_costs
 from slatepace.backtest.surfaces import Policies, Surfaces
 from slatepace.backtest.tuning import ALWAYS, EVERY_METHOD
-from slatepace.backtest.visits import Visit, VisitSettings, logged_requests, session_starts, with_outcomes
+from slatepace.backtest.visits import Visit, VisitSettings, with_outcomes
 from slatepace.engine.models.scorer import Model
 from slatepace.files.log import Log
 from slatepace.ranking.decode import DecodedSlate
 from slatepace.schemas.errors import SettingsError
 from slatepace.schemas.fields import MOST_CLOCK_SKEW, Time
 from slatepace.schemas.outputs import EVERYONE, front_key
-from slatepace.schemas.policy import DEFAULT_SURFACE, Policy
+from slatepace.schemas.policy import Policy
 from slatepace.state.snapshot import positive_types_of
 
 DEFAULT_SPLIT = 0.8

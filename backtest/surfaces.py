@@ -16,7 +16,9 @@ Policies = Policy | Sequence[Policy]
 
 def _as_replayed(policy: Policy) -> Policy:
     """The log's impressions are not of these slates, so a campaign counts every slot as seen."""
-    campaigns = [each.model_copy(update={"slots": each.count, "impressions": None}) for each in policy.campaign]
+    campaigns = [
+        each.model_copy(update={"slots": each.count, "impressions": None}) for each in policy.campaign
+    ]
     own = {"campaign": campaigns} if campaigns else {}
     return policy.model_copy(update=own | {"arm": [], "pacing_sample": 0})
 

@@ -70,13 +70,14 @@ def send(
     broker: Broker = None,
     wait: Wait = False,
     timeout: Timeout = 120,
+    force: Annotated[bool, typer.Option("--force", help="Send a policy without checking it.")] = False,
     mapping: MappingFile = None,
     columns: Columns = None,
     sets: Sets = None,
     prefix: Prefix = None,
 ) -> None:
     """Send a file to a topic. Bad lines go to dead-letters, and the rest are sent."""
-    from slatepace.cli.sending import file_messages, piped_messages, send_all
+    from slatepace.cli.sending import checked_policies, file_messages, piped_messages, send_all
     from slatepace.files.mapping import load_mapping
     from slatepace.streams.kafka.client import Client
     from slatepace.streams.kafka.settings import BusSettings
@@ -88,6 +89,8 @@ def send(
         raise SettingsError("--mapping, --column and --set need a file; piped lines are sent as they are")
     else:
         messages = piped_messages(topic.value, sys.stdin.buffer)
+    if topic == InputTopic.policy and not force:
+        messages = checked_policies(messages, settings)
     with Client(settings) as client:
         send_all(client, topic.value, messages, str(file))
         if wait:

@@ -9,6 +9,7 @@ import typer
 from pydantic import BaseModel
 
 from slatepace.agents.router import check
+from slatepace.cli.common import print_lines
 from slatepace.files.log import open_topic
 from slatepace.files.mapping import Mapping
 from slatepace.files.policy import read_policy
@@ -16,7 +17,9 @@ from slatepace.files.topics import read_messages
 from slatepace.files.updates import UpdateFile
 from slatepace.schemas.errors import MessageError
 from slatepace.schemas.outputs import DeadLetter
+from slatepace.schemas.policy import Policy
 from slatepace.streams.kafka.client import Client, encode
+from slatepace.streams.kafka.settings import BusSettings
 from slatepace.streams.kafka.topics import INPUTS
 
 
@@ -34,6 +37,19 @@ def piped_messages(topic: str, lines: Iterable[bytes]) -> Iterator[BaseModel]:
                 yield check(topic, payload, time.time())
             except MessageError as error:
                 yield DeadLetter.of(payload, str(error), "standard input", number)
+
+
+def checked_policies(messages: Iterable[BaseModel], settings: BusSettings) -> Iterator[BaseModel]:
+    """Stops at a policy that fails its check against the live catalogue, and prints any warnings."""
+    from slatepace.ranking.check import check_policy
+    from slatepace.streams.kafka.live import live_snapshot
+
+    for message in messages:
+        if isinstance(message, Policy):
+            found = check_policy(message, live_snapshot(settings), time.time(), k=10)
+            found.refuse_errors("--force")
+            print_lines((f"warning: {warning}" for warning in found.warnings), err=True)
+        yield message
 
 
 def send_all(client: Client, topic: str, messages: Iterable[BaseModel], source: str) -> None:

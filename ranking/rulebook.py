@@ -12,7 +12,6 @@ from slatepace.ranking.rule_set import RuleSet, Shared
 from slatepace.ranking.rules import Rule
 from slatepace.schemas.fields import MINUTE, plain_name
 from slatepace.schemas.policy import DEFAULT_SURFACE
-from slatepace.schemas.rules import Quota
 from slatepace.state.cache import LruCache
 from slatepace.state.catalogue import Catalogue
 from slatepace.state.changes import ChangeReader
@@ -76,15 +75,12 @@ def rules_for(query: Query, items: ItemTable) -> RuleSet:
 
 
 def match_counts(snapshot: Snapshot, now: float) -> dict[str, int]:
-    """How many items each quota could draw on."""
+    """How many items each rule covers."""
     catalogue, counts = snapshot.catalogue, {}
     # Without listings the items may only ever come as candidates, so one that a rule names counts.
     exists = catalogue.members() if catalogue.has_listings else np.arange(catalogue.rows) < len(catalogue.ids)
     for variant in snapshot.variants:
-        for quota, live in zip(variant.policy.rules, variant.derived(Rulebook).live, strict=True):
-            if isinstance(quota, Quota):
-                label = quota.name if variant.name == DEFAULT_SURFACE else f"{variant.name}/{quota.name}"
-                counts[label] = int(
-                    np.count_nonzero(live.at(catalogue, now // MINUTE * MINUTE).covered & exists)
-                )
+        for rule, live in zip(variant.policy.rules, variant.derived(Rulebook).live, strict=True):
+            label = rule.name if variant.name == DEFAULT_SURFACE else f"{variant.name}/{rule.name}"
+            counts[label] = int(np.count_nonzero(live.at(catalogue, now // MINUTE * MINUTE).covered & exists))
     return counts

@@ -75,7 +75,9 @@ class App(faust.App):
         services = Services(settings, layout, snapshot, self.store, self.answers, self.ownership, self.spawn)
 
         # The agents.
-        self.routing_agent = Router(snapshot, self.routing, self.ownership, settings, layout.user_partitions)
+        self.routing_agent = Router(
+            snapshot, self.routing, self.ownership, settings, layout.user_partitions, self.reader.policies
+        )
         self.inbox_agent = Inbox(services, self.reader, self.throttle, self.consumer.fetch_ahead)
 
         @self.agent(inputs, name="router")

@@ -11,6 +11,7 @@ from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
 from kafka.admin import OffsetSpec
 from kafka.errors import KafkaError
 from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
 
 from slatepace.agents.router import partition_of
 from slatepace.schemas.errors import BrokerError, MessageError, describe
@@ -38,7 +39,7 @@ from slatepace.streams.kafka.topics import (
 
 __all__ = ["Client", "read_topic"]
 
-KEY_FIELDS = {"events": "user_id", "requests": "user_id", "items": "item_id", "policy": "name"}
+KEY_FIELDS = {"events": "user_id", "requests": "user_id", "items": "item_id"}
 # kafka-python's queue has no limit of its own.
 FLUSH_BYTES = 4_000_000
 # Orders to forget that follow each other this closely share one look at the topics.
@@ -60,7 +61,10 @@ def encode(topic: str, message: Message) -> tuple[bytes | None, bytes]:
     """A message's key and value."""
     checked = _validated(topic, message)
     key = getattr(checked, KEY_FIELDS[topic]) if topic in KEY_FIELDS else None
-    value = checked.__pydantic_serializer__.to_json(checked, exclude_defaults=True)
+    if topic == "policy":
+        key, value = checked.name.casefold(), to_json(checked.written_keys())
+    else:
+        value = checked.__pydantic_serializer__.to_json(checked, exclude_defaults=True)
     if len(value) > MAX_MESSAGE_BYTES:
         raise MessageError(f"{topic}: a message of {len(value):,} bytes is over {MAX_MESSAGE_BYTES:,}")
     return None if key is None else key.encode(), value
@@ -160,7 +164,7 @@ class Client:
             topic: `items` or `policy`.
             key: The item's id, or the surface's name.
         """
-        self.send_bytes(topic, key.encode(), None)
+        self.send_bytes(topic, (key.casefold() if topic == "policy" else key).encode(), None)
 
     def forget(self, user_id: str) -> None:
         """Queues the order to erase a user, and to bar the events that were sent or dated before it.

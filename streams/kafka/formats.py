@@ -95,3 +95,30 @@ def join_value(key: str, stored: bytes, part: Callable[[str], bytes | None]) -> 
     count, checksum = msgspec.msgpack.decode(stored[1:])
     value = b"".join(part(part_key(key, number)) or b"" for number in range(count))
     return value if zlib.crc32(value) == checksum else None
+
+
+class StoredPolicies:
+    """The live records of `checked-policy`. A key is a surface's name in lower case.
+
+    The first release kept the name's own case, so a surface can have several keys. The latest counts.
+
+    >>> stored = StoredPolicies()
+    >>> stored.put("Kids", b"1"), stored.put("kids", b"2"), stored.put("Kids", None), stored.put("kids", None)
+    (b'1', b'2', b'2', None)
+    """
+
+    def __init__(self) -> None:
+        self._by_surface: dict[str, dict[str, bytes]] = {}
+
+    def put(self, key: str, value: bytes | None) -> bytes | None:
+        """Takes in a record, and returns the policy that its surface then has."""
+        own = self._by_surface.setdefault(key.casefold(), {})
+        own.pop(key, None)
+        if value is not None:
+            own[key] = value
+        return next(reversed(own.values()), None)
+
+    def keys_to_remove(self, surface: str) -> list[str]:
+        """Oldest first, so that no older policy is in force on the way."""
+        name = surface.casefold()
+        return [*(key for key in self._by_surface.get(name, ()) if key != name), name]

@@ -1,4 +1,4 @@
-"""What a worker tells Prometheus. Labels hold topic, quota and surface names, never ids."""
+"""What a worker tells Prometheus. Labels hold topic, rule and surface names, never ids."""
 
 from collections import Counter as Tally
 from collections.abc import Sequence
@@ -21,7 +21,9 @@ DWELL_EVENTS = Counter("slatepace_dwell_events", "Events that report a dwell")
 ANSWERS = Counter("slatepace_answers", "Recommendations sent", ["surface", "degraded"])
 LATENCY = Histogram("slatepace_answer_seconds", "From a request's append to its answer", buckets=SECONDS)
 QUOTAS = Counter("slatepace_quota_outcomes", "Quota outcomes of slates", ["surface", "quota", "met"])
-QUOTA_MATCHES = Gauge("slatepace_quota_matching_items", "Catalogue items that a quota matches", ["quota"])
+QUOTA_MATCHES = Gauge("slatepace_quota_matching_items", "Catalogue items that a rule matches", ["quota"])
+REMOVED = Counter("slatepace_removed_candidates", "Candidates removed from slates", ["surface", "cause"])
+BOOSTED = Counter("slatepace_boosted_items", "Served items that a boost applied to", ["surface", "boost"])
 DEAD_LETTERS = Counter("slatepace_dead_letters", "Messages refused", ["topic"])
 CHECKPOINTS = Histogram("slatepace_checkpoint_seconds", "Time to save one partition", buckets=SECONDS)
 FRONTS_BUILT = Counter("slatepace_fronts_built", "Fronts that this worker built", ["outcome"])
@@ -52,7 +54,15 @@ def count_answers(answers: Sequence[Recommendation], seconds: Sequence[float]) -
         LATENCY.observe(max(0.0, each))
     for labels, count in Tally((answer.surface, answer.degraded or "no") for answer in answers).items():
         ANSWERS.labels(*labels).inc(count)
-    outcomes = Tally((answer.surface, quota.name, quota.met) for answer in answers for quota in answer.quotas)
+    slates = [row for answer in answers for row in answer.rows or [answer]]
+    for counter, field in ((REMOVED, "removed"), (BOOSTED, "boosted")):
+        totals = Tally[tuple[str, str]]()
+        for slate in slates:
+            for name, count in getattr(slate, field).items():
+                totals[slate.surface, name] += count
+        for (surface, name), count in totals.items():
+            counter.labels(surface, name).inc(count)
+    outcomes = Tally((slate.surface, quota.name, quota.met) for slate in slates for quota in slate.quotas)
     for surface, name in {outcome[:2] for outcome in outcomes}:
         QUOTAS.labels(surface, name, "true").inc(outcomes[surface, name, True])
         QUOTAS.labels(surface, name, "false").inc(outcomes[surface, name, False])

@@ -8,7 +8,7 @@ from kafka import KafkaConsumer, TopicPartition
 from kafka.consumer.fetcher import Fetcher
 
 from slatepace.schemas.errors import BrokerError
-from slatepace.streams.kafka.formats import WITHDRAWN
+from slatepace.streams.kafka.formats import WITHDRAWN, StoredPolicies
 from slatepace.streams.kafka.settings import BusSettings
 from slatepace.streams.kafka.topics import TOPICS, connect, plain_errors
 
@@ -70,7 +70,10 @@ def read_topic(
     compacted = TOPICS[name].compacted
     records = read_records(settings, name, None if compacted else since)
     records = (record for record in records if until is None or record.timestamp < until * 1000)
-    if compacted:
+    if topic == "policy":
+        stored, values = StoredPolicies(), ((r.key.decode(errors="replace"), r.value) for r in records)
+        yield from filter(None, {key.casefold(): stored.put(key, value) for key, value in values}.values())
+    elif compacted:
         live = {record.key: record.value for record in records}
         yield from (value for value in live.values() if value and not value.startswith(WITHDRAWN))
     else:

@@ -23,6 +23,7 @@ from slatepace.streams.kafka.formats import (
     Entry,
     Envelope,
     Kind,
+    StoredPolicies,
     encode_envelope,
     encode_withdrawal,
     packs,
@@ -41,10 +42,16 @@ class Router:
     """Events and requests reach the inbox at least once; items and policies are published in transactions."""
 
     def __init__(
-        self, snapshot: Snapshot, sender: Sender, ownership: Ownership, settings: BusSettings, partitions: int
+        self,
+        snapshot: Snapshot,
+        sender: Sender,
+        ownership: Ownership,
+        settings: BusSettings,
+        partitions: int,
+        policies: StoredPolicies,
     ) -> None:
         self._snapshot, self._sender, self._ownership = snapshot, sender, ownership
-        self._settings, self._partitions = settings, partitions
+        self._settings, self._partitions, self._policies = settings, partitions, policies
         self._routed: dict[TopicPartition, int] = {}
         self._committing = asyncio.Lock()
         # By source partition: the offset reached, and the good items or policies before it.
@@ -119,12 +126,14 @@ class Router:
     def _checked(self, name: str, record: ConsumerRecord) -> list[Message]:
         if record.value is None:
             key = _key_to_remove(record.key)
-            return [(key.encode(), self._withdrawal(key) if name == "items" else None)]
+            if name == "policy":
+                return [(each.encode(), None) for each in self._policies.keys_to_remove(key)]
+            return [(key.encode(), self._withdrawal(key))]
         message = check(name, record.value, record.timestamp / 1000)
         if fault := self._sender.size_fault(f"checked-{name}", len(record.value)):
             raise MessageError(fault)
         if isinstance(message, Policy):
-            return [(message.name.encode(), record.value)]
+            return [(message.name.casefold().encode(), record.value)]
         assert isinstance(message, Item)
         # A snapshot would ignore a late, older version, but compaction would keep it over the newer one.
         oldest = self._oldest(message.item_id)

@@ -17,7 +17,13 @@ from slatepace.schemas.inputs import Item
 from slatepace.schemas.outputs import Front
 from slatepace.schemas.policy import Policy
 from slatepace.state.snapshot import Snapshot
-from slatepace.streams.kafka.formats import PART_PREFIX, WITHDRAWN, decode_withdrawal, join_value
+from slatepace.streams.kafka.formats import (
+    PART_PREFIX,
+    WITHDRAWN,
+    StoredPolicies,
+    decode_withdrawal,
+    join_value,
+)
 from slatepace.streams.kafka.metrics import FRONT_AGE, QUOTA_MATCHES
 from slatepace.streams.kafka.reading import read_records
 from slatepace.streams.kafka.settings import BusSettings
@@ -54,6 +60,7 @@ class SnapshotReader:
         self._catching_up = asyncio.Lock()
         self._caught_up_at = float("-inf")
         self._is_loaded = False
+        self.policies = StoredPolicies()
         # By surface: when the policy was stored, and why it cannot be read.
         self._unreadable: dict[str, tuple[float, str]] = {}
         self._parts: dict[str, bytes] = {}
@@ -136,7 +143,7 @@ class SnapshotReader:
             QUOTA_MATCHES.labels(name).set(count)
         unmatched = {name for name, count in counts.items() if not count}
         for name in sorted(unmatched - self._unmatched):
-            log.warning("quota %r matches no item yet", name)
+            log.warning("rule %r matches no item yet", name)
         self._unmatched = unmatched
 
     def _take(self, record: ConsumerRecord) -> None:
@@ -161,7 +168,8 @@ class SnapshotReader:
             item.updated_at = stored_at
         self._snapshot.put_item(item)
 
-    def _apply_policy(self, name: str, value: bytes | None, stored_at: float) -> None:
+    def _apply_policy(self, key: str, value: bytes | None, stored_at: float) -> None:
+        name, value = key.casefold(), self.policies.put(key, value)
         self._rules_or_items_changed = True
         self._unreadable.pop(name, None)
         if value is None:
@@ -181,7 +189,7 @@ class SnapshotReader:
         for record in read_records(self._settings, "policy", since):
             with suppress(ValidationError):
                 named = Policy.model_validate_json(record.value).name.encode() if record.value else record.key
-                if named == name.encode():
+                if (named or b"").decode(errors="replace").casefold() == name:
                     self._apply_policy(name, record.value, since)
 
     def _refuse_unreadable_policy(self) -> None:

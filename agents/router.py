@@ -12,17 +12,18 @@ from slatepace.schemas.inputs import Event, Expire, Forget, Item, ItemUpdate, Re
 from slatepace.schemas.policy import Policy
 
 PARTITIONS = 8
-READERS: dict[str, Callable[[bytes], Event | Request | Item | Policy]] = {
+READERS: dict[str, Callable[[bytes], Event | Request | Item | ItemUpdate | Policy]] = {
     "events": Event.model_validate_json,
     "requests": Request.from_json,
     "items": Item.model_validate_json,
+    "item-updates": ItemUpdate.model_validate_json,
     "policy": Policy.model_validate_json,
 }
 
 UserMessage = Event | Request | Forget | Expire
 
 
-def check(topic: str, payload: bytes, received_at: float) -> Event | Request | Item | Policy:
+def check(topic: str, payload: bytes, received_at: float) -> Event | Request | Item | ItemUpdate | Policy:
     if len(payload) > MAX_MESSAGE_BYTES:
         raise MessageError(f"{len(payload):,} bytes are more than the limit of {MAX_MESSAGE_BYTES:,}")
     try:

@@ -18,6 +18,7 @@ CONTROLS_TO_SPACES = bytes.maketrans(bytes(range(32)), b" " * 32)
 class InputTopic(StrEnum):
     events = "events"
     items = "items"
+    item_updates = "item-updates"
     requests = "requests"
     policy = "policy"
 
@@ -62,7 +63,9 @@ def worker(
 
 
 def send(
-    topic: Annotated[InputTopic, typer.Argument(metavar="TOPIC", help="events, items, requests or policy.")],
+    topic: Annotated[
+        InputTopic, typer.Argument(metavar="TOPIC", help="events, items, item-updates, requests or policy.")
+    ],
     file: Annotated[
         Path,
         typer.Argument(metavar="FILE", help="A log, a policy in TOML, or - for JSON Lines as they come."),

@@ -26,6 +26,7 @@ from slatepace.streams.kafka.inbox import Inbox
 from slatepace.streams.kafka.layout import Layout, TopicWatch
 from slatepace.streams.kafka.ownership import Ownership
 from slatepace.streams.kafka.partition import Services
+from slatepace.streams.kafka.publisher import Publisher
 from slatepace.streams.kafka.router import Router
 from slatepace.streams.kafka.sender import Sender
 from slatepace.streams.kafka.settings import WorkerSettings
@@ -75,8 +76,9 @@ class App(faust.App):
         services = Services(settings, layout, snapshot, self.store, self.answers, self.ownership, self.spawn)
 
         # The agents.
+        self.publisher = Publisher(self.reader, self.routing, self.ownership, settings, layout)
         self.routing_agent = Router(
-            snapshot, self.routing, self.ownership, settings, layout.user_partitions, self.reader.policies
+            self.publisher, self.routing, self.ownership, settings, layout.user_partitions
         )
         self.inbox_agent = Inbox(services, self.reader, self.throttle, self.consumer.fetch_ahead)
 
@@ -107,7 +109,7 @@ class App(faust.App):
         self.spawn(partial(self._tidy, step), every=min(60, step / 4))
         self.spawn(partial(self.reader.keep_fresh, self.throttle))
         self.spawn(self._check_topics, every=TOPIC_CHECK_SECONDS)
-        self.spawn(self.routing_agent.publish_next, every=0)
+        self.spawn(self.publisher.publish_next, every=0)
         self.spawn(self.routing_agent.commit, every=0.25)
         self.spawn(self.answers.keep_up, every=0)
         self.spawn(self.inbox_agent.save_next, every=0)

@@ -39,7 +39,7 @@ from slatepace.streams.kafka.topics import (
 
 __all__ = ["Client", "read_topic"]
 
-KEY_FIELDS = {"events": "user_id", "requests": "user_id", "items": "item_id"}
+KEY_FIELDS = {"events": "user_id", "requests": "user_id", "items": "item_id", "item-updates": "item_id"}
 # kafka-python's queue has no limit of its own.
 FLUSH_BYTES = 4_000_000
 # Orders to forget that follow each other this closely share one look at the topics.
@@ -102,6 +102,7 @@ class Client:
         self._receipts: dict[Any, threading.Thread] = {}
         self._failures: dict[threading.Thread, Exception] = {}
         self._queued_bytes = 0
+        self._last_item_topic: str | None = None
         self._replies: ReplyReader | None = None
         self._user_partitions, self._layout_read_at = 0, -math.inf
         with ExitStack() as stack, plain_errors(self.settings):
@@ -137,7 +138,7 @@ class Client:
         """Checks a message and queues it. It is safe on the broker after `flush`, `wait` or `close`.
 
         Args:
-            topic: `events`, `requests`, `items` or `policy`.
+            topic: `events`, `requests`, `items`, `item-updates` or `policy`.
             message: A dict of that topic's fields, or its model.
 
         Raises:
@@ -149,6 +150,12 @@ class Client:
         self, topic: str, key: bytes | None, value: bytes | None, partition: int | None = None
     ) -> None:
         """Queues a record unchecked. Without a `partition`, its key chooses one."""
+        if topic in ("items", "item-updates"):
+            if self._last_item_topic not in (None, topic):
+                # Workers order these two topics by the broker's times, which are whole milliseconds.
+                self.flush()
+                time.sleep(0.001)
+            self._last_item_topic = topic
         with plain_errors(self.settings):
             receipt = self._producer.send(self.settings.topic(topic), value, key, partition=partition)
         with self._lock:

@@ -155,6 +155,7 @@ class TopicWatch:
                 raise BrokerError(f"topic {settings.topic(name)} was deleted; start the worker again")
         topics = {name: need_topic(found, name, settings) for name in TOPICS}
         _refuse_unpaired(settings, topics, self._layout.user_partitions)
+        self._layout.partitions.update({name: topic.partitions for name, topic in topics.items()})
         if remade := {name: topics[name] for name in INPUTS if topics[name].id != ids[name]}:
             check_topics(self._admin, settings, remade)
         return remade

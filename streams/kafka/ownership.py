@@ -1,6 +1,6 @@
 """The right to write a partition's state, which the broker takes from a worker that has been replaced.
 
-Each partition of `inbox`, `items` and `policy` has a transactional id. Its new owner initialises that id,
+Each partition of the TRANSACTIONAL topics has a transactional id. Its new owner initialises that id,
 which fences off every former owner; then confirms that it is still in the group; and only then restores.
 """
 
@@ -18,7 +18,7 @@ from slatepace.streams.kafka.settings import BusSettings
 
 log = logging.getLogger(__name__)
 
-TRANSACTIONAL = ("inbox", "items", "policy")
+TRANSACTIONAL = ("inbox", "items", "item-updates", "policy")
 # Another worker has the id, or the broker has ended a slow transaction or forgotten an idle id.
 FENCED = (
     errors.ProducerFenced,
@@ -43,6 +43,9 @@ class Ownership:
     @property
     def serving(self) -> bool:
         return self._consumer.serving and not self.has_failed
+
+    def owns(self, partitions: Iterable[TopicPartition]) -> bool:
+        return all(tp in self._senders for tp in partitions)
 
     def abandon(self) -> None:
         """Refuses every later commit, because some work before it may have been lost."""
@@ -95,9 +98,12 @@ class Ownership:
                 self._consumer.give_up()
 
     async def save(
-        self, source: TopicPartition, end: int, writes: Iterable[tuple[str, int, Iterable[Message]]]
+        self,
+        source: TopicPartition,
+        ends: Mapping[TopicPartition, int],
+        writes: Iterable[tuple[str, int, Iterable[Message]]],
     ) -> int | None:
-        """Stores `writes` (topic, partition, records) and commits `source` up to `end`, in one transaction.
+        """Stores `writes` (topic, partition, records) and commits `ends`, in one transaction of `source`.
 
         Returns the offset of the last record written, or -1 for none. Returns None if the partition has been
         lost: it is then saved no more, and the worker rejoins the group.
@@ -115,7 +121,7 @@ class Ownership:
             finally:
                 # aiokafka would commit a transaction with a failed send in it.
                 await sender.settle()
-            offsets = {source: (end, self._topic_ids[source.topic])}
+            offsets = {tp: (end, self._topic_ids[tp.topic]) for tp, end in ends.items()}
             await sender.producer.send_offsets_to_transaction(offsets, self._settings.group)
             await sender.producer.commit_transaction()
         except errors.KafkaError as error:

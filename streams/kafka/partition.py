@@ -179,7 +179,7 @@ class OwnedPartition:
                 ("sums", 0, _fitted_sums(checkpoint.sums, answers.largest_value("sums"))),
                 ("changelog", self.number, ((key.encode(), value) for key, value in changes.items())),
             ]
-            last_offset = await self._services.ownership.save(inbox, end, writes)
+            last_offset = await self._services.ownership.save(inbox, {inbox: end}, writes)
             if last_offset is not None and changes:
                 self.store.write(changes, last_offset)
                 self.store.in_flight = {}

@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.errors import KafkaError
 from pydantic import ValidationError
 
 from slatepace.ranking.rulebook import match_counts
@@ -35,11 +36,12 @@ log = logging.getLogger(__name__)
 REFRESH_SHARE = 0.05
 SOONEST_REFRESH, LATEST_REFRESH = 10.0, 60.0
 MOST_PENDING_SUMS = 50_000
+ASKING_SECONDS = 2
 
 
 class SnapshotReader:
     def __init__(self, snapshot: Snapshot, settings: BusSettings) -> None:
-        self._snapshot, self._settings = snapshot, settings
+        self.snapshot, self._settings = snapshot, settings
         consumer = partial(AIOKafkaConsumer, **settings.connection(), client_id="slatepace-worker")
         self._consumer = consumer(
             auto_offset_reset="earliest",
@@ -61,6 +63,8 @@ class SnapshotReader:
         self._caught_up_at = float("-inf")
         self._is_loaded = False
         self.policies = StoredPolicies()
+        # The offset of the last record of `checked-items` that the snapshot holds.
+        self.items_read_to = -1
         # By surface: when the policy was stored, and why it cannot be read.
         self._unreadable: dict[str, tuple[float, str]] = {}
         self._parts: dict[str, bytes] = {}
@@ -85,8 +89,8 @@ class SnapshotReader:
                     self._take(record)
             if self._is_loaded:
                 self._refuse_unreadable_policy()
-            if len(self._snapshot.sums.pending) > MOST_PENDING_SUMS:
-                self._snapshot.refresh()
+            if len(self.snapshot.sums.pending) > MOST_PENDING_SUMS:
+                self.snapshot.refresh()
             await asyncio.sleep(0)
 
     async def load(self) -> None:
@@ -108,13 +112,22 @@ class SnapshotReader:
                 if await self._reach(await self._uncommitted.end_offsets(self._partitions), is_wanted):
                     self._caught_up_at = began
 
+    async def end_offsets(self, partitions: list[TopicPartition]) -> dict[TopicPartition, int]:
+        """Beyond any open transaction. Empty if the broker does not answer."""
+        try:
+            async with asyncio.timeout(ASKING_SECONDS):
+                return dict(await self._uncommitted.end_offsets(partitions))
+        except (KafkaError, TimeoutError):
+            await asyncio.sleep(0.1)
+            return {}
+
     async def _reach(self, ends: dict[TopicPartition, int], is_wanted: Callable[[], bool]) -> bool:
         for tp, end in ends.items():
             while await self._consumer.position(tp) < end:
                 if not is_wanted():
                     return False
                 await asyncio.sleep(0.01)
-        self._snapshot.refresh()
+        self.snapshot.refresh()
         self._report()
         return True
 
@@ -122,7 +135,7 @@ class SnapshotReader:
         """Takes new sums into the statistics, for ever."""
         while True:
             began = time.monotonic()
-            async for _ in throttle.in_slices(self._snapshot.refresh_in_steps()):
+            async for _ in throttle.in_slices(self.snapshot.refresh_in_steps()):
                 pass
             self._report()
             spacing = (time.monotonic() - began) / REFRESH_SHARE
@@ -137,7 +150,7 @@ class SnapshotReader:
             FRONT_AGE.labels("oldest").set(time.time() - min(self._front_times.values()))
 
     def _report_matches(self) -> None:
-        counts = match_counts(self._snapshot, time.time())
+        counts = match_counts(self.snapshot, time.time())
         QUOTA_MATCHES.clear()
         for name, count in counts.items():
             QUOTA_MATCHES.labels(name).set(count)
@@ -150,37 +163,39 @@ class SnapshotReader:
         self._appliers[record.topic](
             record.key.decode(errors="replace"), record.value, record.timestamp / 1000
         )
+        if record.topic == self._partitions[0].topic:
+            self.items_read_to = record.offset
 
     def _apply_item(self, item_id: str, value: bytes | None, stored_at: float) -> None:
         self._rules_or_items_changed = True
         if value is None or value.startswith(WITHDRAWN):
-            self._snapshot.remove_item(item_id, decode_withdrawal(value) if value else None)
+            self.snapshot.remove_item(item_id, decode_withdrawal(value) if value else None)
             return
         try:
             item = Item.model_validate_json(value)
         except ValidationError as error:
             # An older version of it might lack the very field that a ban matches.
             log.warning("the stored item %r cannot be read, and is left out: %s", item_id, describe(error))
-            self._snapshot.remove_item(item_id)
+            self.snapshot.remove_item(item_id)
             return
         if item.updated_at is not None and item.updated_at > stored_at + MOST_CLOCK_SKEW:
             # The first release let these in, and every later version would look older.
             item.updated_at = stored_at
-        self._snapshot.put_item(item)
+        self.snapshot.put_item(item)
 
     def _apply_policy(self, key: str, value: bytes | None, stored_at: float) -> None:
         name, value = key.casefold(), self.policies.put(key, value)
         self._rules_or_items_changed = True
         self._unreadable.pop(name, None)
         if value is None:
-            self._snapshot.remove_policy(name)
+            self.snapshot.remove_policy(name)
             return
         try:
             policy = Policy.model_validate_json(value)
         except ValidationError as error:
             self._unreadable[name] = stored_at, describe(error)
             return
-        self._snapshot.put_policy(policy)
+        self.snapshot.put_policy(policy)
         fields = {"surface": name, "policy_version": policy.resolved_version()}
         log.info("policy in force", extra={"fields": fields})
 
@@ -202,7 +217,7 @@ class SnapshotReader:
     def _apply_front(self, key: str, value: bytes | None, stored_at: float) -> None:
         try:
             if value is not None:
-                self._snapshot.put_front(Front.model_validate_json(value))
+                self.snapshot.put_front(Front.model_validate_json(value))
                 self._front_times[key] = stored_at
         except ValidationError as error:
             log.warning("the front %r was passed over: %s", key, describe(error))
@@ -214,4 +229,4 @@ class SnapshotReader:
         elif value is not None and (
             whole := join_value(key, value, lambda part: self._parts.pop(part, None))
         ):
-            self._snapshot.put_sums({key: whole})
+            self.snapshot.put_sums({key: whole})

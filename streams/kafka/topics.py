@@ -40,6 +40,7 @@ TOPICS = {
     "events": LOG,
     "requests": LOG,
     "items": CATALOGUE_INPUT,
+    "item-updates": CATALOGUE_INPUT,
     "policy": CATALOGUE_INPUT,
     "fronts": SHARED,
     "recommendations": LOG,
@@ -52,7 +53,7 @@ TOPICS = {
     "sums": SHARED,
     "layout": SHARED,
 }
-INPUTS = ("items", "policy", "events", "requests")
+INPUTS = ("items", "item-updates", "policy", "events", "requests")
 PUBLIC = (*INPUTS, "fronts", "recommendations", "pacing", "dead-letters")
 STATE = ("inbox", "changelog", "checked-items", "checked-policy", "sums")
 # Their times decide what is stale, repeated or forgotten, so no sender's clock may set them.
@@ -207,9 +208,9 @@ def _allowed_config(name: str, settings: BusSettings, allows: Callable[..., bool
 
 def _faults(name: str, topic: Topic, config: Mapping[str, str]) -> Iterator[str]:
     spec = TOPICS[name]
-    required = (
-        {} if spec is CATALOGUE_INPUT else {"cleanup.policy": "compact" if spec.compacted else "delete"}
-    )
+    # Compaction would keep only the last of an item's updates.
+    is_free = spec is CATALOGUE_INPUT and name != "item-updates"
+    required = {} if is_free else {"cleanup.policy": "compact" if spec.compacted else "delete"}
     if name in TIMED_BY_BROKER:
         required["message.timestamp.type"] = "LogAppendTime"
     for key, expected in required.items():

@@ -62,3 +62,42 @@ def test_a_stored_policy_that_cannot_be_read_stops_workers_until_it_is_replaced(
         == "mended"
     )
     assert [policy["version"] for policy in bus.read("policy")] == ["mended"]
+
+
+def test_updates_merge_in_the_order_sent_through_a_backlog_and_a_crash(bus):
+    def update(item_id, **fields):
+        bus.client.send("item-updates", {"item_id": item_id, **fields})
+
+    update("late", stock=1)
+    # A backlog of several fetches, which the updates must not overtake.
+    bus.send("items", [{"item_id": number, "title": "x" * 20_000} for number in range(150)])
+    bus.send(
+        "items", [{"item_id": name, "tags": ["indie"], "sale": True} for name in ("a", "b", "c", "late")]
+    )
+    for name in "abc":
+        update(name, stock=3, sale=None, updated_at=100)
+    bus.client.send("items", {"item_id": "b", "title": "anew"})
+    bus.client.remove("items", "c")
+    worker = bus.worker(build_fronts=False)
+    bus.client.wait(300)
+    for fields in ({"price": 5}, {"stock": 9, "updated_at": 99}):
+        update("a", **fields)
+    bus.client.flush()
+    worker.kill()
+    bus.run(
+        "send",
+        "item-updates",
+        "-",
+        stdin='{"item_id": "a", "available": false}\n{"item_id": "c", "stock": 1}\n',
+    )
+    bus.client.send_bytes("item-updates", b"a", None)
+    worker.start()
+    bus.client.wait(300)
+    assert {item.pop("item_id"): item for item in bus.read("items") if not item["item_id"].isdigit()} == {
+        "a": {"tags": ["indie"], "stock": 3, "price": 5, "available": False, "updated_at": 100},
+        "b": {"title": "anew"},
+        "late": {"tags": ["indie"], "sale": True},
+    }
+    assert served(bus, "a", "b", "c") == {"b"}
+    [letter] = bus.read("dead-letters")
+    assert "an update cannot be null" in letter["reason"]

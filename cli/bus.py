@@ -2,6 +2,7 @@
 
 import sys
 from enum import StrEnum
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +11,7 @@ import typer
 
 from slatepace.cli.bus_options import Broker, Prefix, Since, Timeout, Wait, since_time
 from slatepace.cli.log_options import Columns, MappingFile, Sets
+from slatepace.cli.serve import Api
 from slatepace.schemas.errors import SettingsError
 
 CONTROLS_TO_SPACES = bytes.maketrans(bytes(range(32)), b" " * 32)
@@ -25,6 +27,7 @@ class InputTopic(StrEnum):
 
 def worker(
     broker: Broker = None,
+    api: Api = None,
     model: Annotated[
         str | None,
         typer.Option(
@@ -47,7 +50,9 @@ def worker(
 ) -> None:
     """Learn from events and answer requests on Kafka. Run several to share the load."""
     from slatepace.streams.kafka.settings import WorkerSettings
+    from slatepace.web.settings import ApiSettings
 
+    api_settings = ApiSettings.read(api)
     settings = WorkerSettings.read(
         broker=broker,
         model=model,
@@ -58,8 +63,9 @@ def worker(
         prefix=prefix,
     )
     from slatepace.streams.kafka.worker import run_worker
+    from slatepace.web.on_worker import WorkerApi
 
-    run_worker(settings)
+    run_worker(settings, partial(WorkerApi, api_settings) if api_settings.api else None)
 
 
 def send(

@@ -5,13 +5,18 @@ from typing import Annotated
 
 import typer
 
+from slatepace.cli.bus_options import Broker, Prefix, Since, since_time
 from slatepace.cli.common import Device, Seed, from_flags, print_dead_letters, training_progress
-from slatepace.cli.log_options import Columns, EventFiles, ItemsFile, MappingFile, PolicyFile, Sets
+from slatepace.cli.log_options import Columns, ItemsFile, MappingFile, PolicyFile, Sets
+from slatepace.schemas.errors import SettingsError
 
 
 def train(
-    events: EventFiles,
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The model file to write.")],
+    events: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="EVENTS...", help="Event logs; or give --broker to read the topics."),
+    ] = None,
     items: ItemsFile = None,
     policy: PolicyFile = None,
     mapping: MappingFile = None,
@@ -24,8 +29,14 @@ def train(
     max_history: Annotated[int | None, typer.Option(help="Items of history that the model reads.")] = None,
     seed: Seed = 0,
     device: Device = "cpu",
+    broker: Broker = None,
+    prefix: Prefix = None,
+    since: Since = None,
 ) -> None:
     """Train a relevance model on a log. Of the policy it reads only positive_types."""
+    if bool(events) == bool(broker or prefix or since):
+        raise SettingsError("give either EVENTS, or --broker with --prefix or --since as needed")
+
     from slatepace.backtest.training import train_model
     from slatepace.backtest.visits import Period
     from slatepace.engine.models.settings import TrainSettings
@@ -40,7 +51,13 @@ def train(
         read_policy(policy).positive_types,
     )
     cutoff = from_flags(Period, until=until).until
-    log = open_log(events, items, None, load_mapping(mapping, columns or (), sets or ()))
+    log = open_log(events or [], items, None, load_mapping(mapping, columns or (), sets or ()))
+    if not events:
+        from slatepace.backtest.topic_log import log_from_topics
+        from slatepace.streams.kafka.settings import BusSettings
+
+        bus = BusSettings.read(broker=broker, prefix=prefix)
+        log = log_from_topics(bus, since_time(since), None, log.item_versions, with_requests=False)
     out.parent.mkdir(parents=True, exist_ok=True)
     with training_progress(settings.epochs) as on_epoch:
         model = train_model(log, settings, types, cutoff, on_epoch)

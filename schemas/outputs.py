@@ -70,7 +70,7 @@ class Recommendation(BaseModel):
     objectives: dict[str, float] = Field(default_factory=dict)
     removed: dict[str, int] = Field(default_factory=dict)
     guardrails: list[str] = Field(default_factory=list)
-    degraded: Literal["stale"] | None = None
+    degraded: Literal["stale", "offline"] | None = None
     scored_by: Literal["caller", "model", "popularity"] | None = None
     boosted: dict[str, int] = Field(default_factory=dict)
     why: dict[str, Why] = Field(default_factory=dict)

@@ -37,6 +37,14 @@ class Overloaded(Unavailable):
     """Too much is waiting already."""
 
 
+class Elsewhere(Exception):
+    """The worker at `address` has the state that a call needs."""
+
+    def __init__(self, address: str) -> None:
+        super().__init__(address)
+        self.address = address
+
+
 class RankCall(NamedTuple):
     """A checked request, also as the JSON that a topic would hold. A `policy` implies `dry_run`."""
 
@@ -48,7 +56,10 @@ class RankCall(NamedTuple):
 
 
 class Backend(Protocol):
-    """A write has been stored when its method returns. Any method may raise `Unavailable`."""
+    """A write has been stored when its method returns. Any method may raise `Unavailable`.
+
+    One that reads a user may raise `Elsewhere`.
+    """
 
     snapshot: Snapshot
 
@@ -65,6 +76,9 @@ class Backend(Protocol):
         """False if it is known that there is no such item."""
 
     async def remove_item(self, item_id: str) -> None: ...
+
+    def claim_policy_edits(self) -> None:
+        """Raises `Elsewhere` unless this is the one process that judges an `If-Match`."""
 
     async def put_policy(self, policy: Policy) -> None: ...
 

@@ -26,6 +26,8 @@ MOST_BYTES_HELD = 64_000_000
 BODY_SECONDS = 10.0
 MOST_MESSAGES = MOST_CANDIDATES = 10_000
 MOST_NESTING = 32
+# Decoding takes about k³, and nothing else is answered meanwhile.
+MOST_K = 100
 CALL_FIELDS = (*Request.model_fields, "dry_run", "policy")
 
 _fields_of = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -124,6 +126,8 @@ def rank_call(body: bytes) -> RankCall:
     lists = [request.candidates if row.candidates is None else row.candidates for row in request.rows or ()]
     if (listed := sum(len(each or ()) for each in lists or [request.candidates])) > MOST_CANDIDATES:
         raise MessageError(f"candidates: {listed:,} are more than the limit of {MOST_CANDIDATES:,} over HTTP")
+    if (k := max((row.k or request.k for row in request.rows or ()), default=request.k)) > MOST_K:
+        raise MessageError(f"k: {k} is more than the limit of {MOST_K} over HTTP")
     # One line, on which the user's id is written as in every other message.
     fields |= {"request_id": request.request_id, "user_id": request.user_id, "timestamp": request.timestamp}
     line = msgspec.json.encode(fields).replace(b"\n", b" ").replace(b"\r", b" ")

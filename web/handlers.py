@@ -86,6 +86,8 @@ class Handlers:
 
     async def put_policy(self, call: Call) -> web.Response:
         """Put a policy in force, for the surface that it names."""
+        if "If-Match" in call.http.headers:
+            self._backend.claim_policy_edits()
         policy = bodies.read_policy(call.body, call.http.content_type)
         found = check_policy(policy, self._backend.snapshot, time.time())
         if call.http.query.get("force", "").casefold() != "true":
@@ -97,6 +99,8 @@ class Handlers:
 
     async def delete_policy(self, call: Call) -> web.Response:
         """Remove a surface's policy. The default one goes back to having no rules."""
+        if "If-Match" in call.http.headers:
+            self._backend.claim_policy_edits()
         async with self._changing_policy:
             _refuse_if_changed(call, policy := self._existing_policy(call))
             await self._backend.remove_policy(policy.name)

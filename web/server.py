@@ -13,10 +13,11 @@ from aiohttp.typedefs import Handler
 from prometheus_client import Counter, Histogram
 
 from slatepace.schemas.errors import MessageError, SettingsError
-from slatepace.streams.backend import Backend, Overloaded, Unavailable
-from slatepace.web.access import require, role_of
+from slatepace.streams.backend import Backend, Elsewhere, Overloaded, Unavailable
+from slatepace.web.access import Role, require, role_of
 from slatepace.web.bodies import BodyReader, read_body
 from slatepace.web.handlers import Call, Handlers, json_response
+from slatepace.web.hop import HEADER, Hop, check_body
 from slatepace.web.openapi import openapi_json
 from slatepace.web.problems import response_for
 from slatepace.web.routes import ROUTES, Route
@@ -46,10 +47,13 @@ class _Refusal(asyncio.Protocol):
 
 
 class Server:
-    def __init__(self, backend: Backend, settings: ApiSettings) -> None:
+    """A worker's has a `hop`, for the calls that another worker must answer."""
+
+    def __init__(self, backend: Backend, settings: ApiSettings, hop: Hop | None = None) -> None:
         self._settings, self._handlers, self._bodies = settings, Handlers(backend), BodyReader()
+        self._hop = hop
         self._calls = 0
-        self._is_draining = False
+        self.is_draining = False
         app = web.Application(middlewares=[self._as_problems])
         for route in ROUTES:
             # By default an id could not hold a brace.
@@ -62,7 +66,8 @@ class Server:
             app, access_log=None, keepalive_timeout=IDLE_SECONDS, auto_decompress=False, shutdown_timeout=1
         )
 
-    async def start(self) -> None:
+    async def start(self) -> int:
+        """Listens, and returns the port."""
         await self._runner.setup()
         handler = self._runner.server
         assert handler
@@ -81,10 +86,11 @@ class Server:
             each.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, UNREAD_SECONDS * 1000)
         host, port, *_ = self._listener.sockets[0].getsockname()
         log.info("listening", extra={"fields": {"host": host, "port": port}})
+        return int(port)
 
     async def drain(self) -> None:
         """Answers the calls that have begun. From now on any other gets 503, and its connection is closed."""
-        self._is_draining, latest = True, time.monotonic() + DRAIN_SECONDS
+        self.is_draining, latest = True, time.monotonic() + DRAIN_SECONDS
         while self._calls and time.monotonic() < latest:
             await asyncio.sleep(0.01)
 
@@ -97,7 +103,7 @@ class Server:
         began = time.monotonic()
         self._calls += 1
         try:
-            if self._is_draining:
+            if self.is_draining:
                 raise Unavailable("this server is stopping")
             if self._calls > MOST_CALLS:
                 raise Overloaded(f"{MOST_CALLS:,} calls are being worked on")
@@ -106,7 +112,7 @@ class Server:
             response = response_for(error)
         finally:
             self._calls -= 1
-        if self._is_draining:
+        if self.is_draining:
             response.force_close()
         name = request.match_info.route.name or "unknown"
         CALLS.labels(name, response.status).inc()
@@ -114,13 +120,29 @@ class Server:
         return response
 
     async def _serve(self, route: Route, request: web.Request) -> web.Response:
-        require(route.role, role := role_of(request, self._settings))
+        if not (self._hop and HEADER in request.headers):
+            return await self._answer(route, request, role_of(request, self._settings))
+        role = self._hop.role_of(request)
+        try:
+            response = await self._answer(route, request, role)
+        except Exception as error:
+            response = response_for(error)
+        return self._hop.signed(request, response)
+
+    async def _answer(self, route: Route, request: web.Request, role: Role) -> web.Response:
+        require(route.role, role)
         if request.query_string and (unknown := request.query.keys() - route.options):
             raise MessageError(f"{min(unknown):.60}: unknown query parameter")
         size = self._bodies.admit(request, route.media_types, route.most_bytes) if route.takes else 0
         try:
-            body = await read_body(request, route.most_bytes) if route.takes else b""
-            return await route.handler(self._handlers, Call(request, role, body))
+            call = Call(request, role, await read_body(request, route.most_bytes) if route.takes else b"")
+            if self._hop and HEADER in request.headers:
+                check_body(call)
+            try:
+                return await route.handler(self._handlers, call)
+            except Elsewhere as owner:
+                assert self._hop
+                return await self._hop.forward(call, owner.address)
         finally:
             self._bodies.release(size)
 

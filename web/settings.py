@@ -1,6 +1,7 @@
 """Where the API listens, and who may call it."""
 
 import ipaddress
+import socket
 from typing import Annotated, Self
 
 from pydantic import Field, SecretStr, ValidationError, model_validator
@@ -9,7 +10,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from slatepace.schemas.errors import SettingsError, describe
 from slatepace.streams.kafka.settings import Seconds
 
-ADDRESS = r"^(([\w.-]+|\[[\da-fA-F:.]+\]):)?\d{1,5}$"
+HOST = r"([\w.-]+|\[[\da-fA-F:.]+\])"
 Token = Annotated[SecretStr, Field(min_length=16)]
 
 
@@ -31,10 +32,10 @@ class ApiSettings(BaseSettings):
         env_prefix="SLATEPACE_", env_ignore_empty=True, hide_input_in_errors=True, frozen=True
     )
 
-    api: str | None = Field(None, pattern=ADDRESS)
+    api: str | None = Field(None, pattern=rf"^({HOST}:)?\d{{1,5}}$")
     api_token: Token | None = None
     admin_token: Token | None = None
-    api_advertise: str | None = Field(None, pattern=ADDRESS)
+    api_advertise: str | None = Field(None, pattern=rf"^{HOST}:\d{{1,5}}$")
     offline_for: Seconds = 60
 
     @model_validator(mode="after")
@@ -65,6 +66,13 @@ class ApiSettings(BaseSettings):
     @property
     def host(self) -> str:
         return (self.api or "").rpartition(":")[0].strip("[]") or "127.0.0.1"
+
+    def advertised(self, port: int) -> str:
+        """Where other workers reach this one, which listens on `port`."""
+        if self.api_advertise:
+            return self.api_advertise
+        host = socket.gethostname() if self.host in ("0.0.0.0", "::") else self.host
+        return f"[{host}]:{port}" if ":" in host else f"{socket.gethostbyname(host)}:{port}"
 
     @property
     def port(self) -> int:

@@ -51,7 +51,7 @@ class App(faust.App):
     def __init__(self, settings: WorkerSettings, layout: Layout, snapshot: Snapshot) -> None:
         super().__init__(settings.group, **_faust_options(settings, layout))
         self.transport = Transport(self.conf.broker, self)
-        self.settings = settings
+        self.settings, self.snapshot = settings, snapshot
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._jobs: set[asyncio.Task[None]] = set()
         self._claiming: asyncio.Task[None] | None = None

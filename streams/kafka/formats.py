@@ -15,7 +15,7 @@ PART_PREFIX = "part:"
 # No stored record begins with this byte.
 IN_PARTS = b"\xff"
 
-Kind = Literal["events", "requests", "forget", "expire", "barrier"]
+Kind = Literal["events", "requests", "served", "forget", "expire", "barrier"]
 
 
 class Entry(msgspec.Struct, array_like=True, frozen=True, gc=False):
@@ -29,6 +29,7 @@ class Entry(msgspec.Struct, array_like=True, frozen=True, gc=False):
 class Envelope(msgspec.Struct, array_like=True, frozen=True, gc=False):
     """A record of the inbox: a run of messages from one source partition.
 
+    `served` holds requests that were answered over HTTP, with their effects.
     A `barrier` is empty: it has the worker catch up with the shared topics and save its state.
     """
 

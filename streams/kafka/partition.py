@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import msgspec
 from aiokafka import ConsumerRecord, TopicPartition
 
+from slatepace.agents.effects import decode_served
 from slatepace.agents.partition import Delivery, Origin, Partition
 from slatepace.agents.router import check
 from slatepace.schemas.inputs import Event, Expire, Forget, Request
@@ -65,7 +66,7 @@ class OwnedPartition:
         self.waiting: list[InboxMessage] = []
         self.unsaved: list[InboxMessage] = []
         self._waiting_bytes = self._unsaved_bytes = 0
-        self._handled_to = start
+        self.handled_to = start
         self._saved_to: int | None = None
         self._saving: asyncio.Task[None] | None = None
 
@@ -117,6 +118,8 @@ class OwnedPartition:
             return Delivery(Forget(user_id=order.user_id, timestamp=order.timestamp or entry.time), place)
         if kind == "expire":
             return Delivery(Expire.model_validate_json(entry.payload), place)
+        if kind == "served":
+            return Delivery(decode_served(entry.payload), place, Origin(kind, place, entry.time))
         parsed = check(kind, entry.payload, entry.time)
         assert isinstance(parsed, Event | Request)
         origin = Origin(f"{kind}:{message.envelope.partition}", entry.offset, entry.time)
@@ -136,7 +139,7 @@ class OwnedPartition:
 
     async def finish(self, end: int) -> None:
         """Notes that what waited, which is everything before offset `end`, has been handled."""
-        self.waiting, self._handled_to = [], end
+        self.waiting, self.handled_to = [], end
         self._unsaved_bytes += self._waiting_bytes
         self._waiting_bytes = 0
         if len(self.unsaved) >= SAVE_AT_MESSAGES or self._unsaved_bytes >= SAVE_AT_BYTES:
@@ -148,7 +151,7 @@ class OwnedPartition:
         `force` always writes to the changelog, since Kafka compacts a segment only after a later write.
         """
         await self.end_save()
-        self.saved_at, end = time.monotonic(), self._handled_to
+        self.saved_at, end = time.monotonic(), self.handled_to
         if end == self._saved_to and not force:
             return
         checkpoint = self.agents.checkpoint()

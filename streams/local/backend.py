@@ -150,6 +150,9 @@ class LocalBackend:
         with self._on_disk():
             self._pipeline.remove_item(item_id)
 
+    def claim_policy_edits(self) -> None:
+        """There is no other process."""
+
     async def put_policy(self, policy: Policy) -> None:
         with self._on_disk():
             self._pipeline.put_policy(policy)

@@ -116,6 +116,7 @@ def test_a_guest_gets_a_page_of_rows(api):
     [
         ('{"user_id": "ann", "colour": 1}', 422, "colour"),
         ('{"user_id": "ann", "k": 0}', 422, "k:"),
+        ('{"user_id": "ann", "rows": [{"name": "long", "k": 101}]}', 422, "limit of 100"),
         ('{"user_id": "ann", "dry_run": "no"}', 422, "dry_run"),
         ('{"user_id": "ann", "policy": {"quotas": []}}', 422, "quotas"),
         ('{"k": 1}', 422, "user_id"),

@@ -57,8 +57,8 @@ def test_a_kill_under_load_loses_no_acknowledged_write(tmp_path):
         users = [served.api.ok("GET", f"/v1/users/u{n}") for n in range(10)]
         assert all(users[n % 10]["consumed"][str(n)]["times"] == 1 for n in acknowledged)
         assert {int(event["item_id"]) for event in served.logged("events")} >= set(acknowledged)
-        listed = served.api.slate(user_id="new", k=200, filter={"item_id": acknowledged[:200]})
-        assert sorted(map(int, listed)) == sorted(n for n in acknowledged[:200] if n % 3)
+        listed = served.api.slate(user_id="new", k=100, filter={"item_id": acknowledged[-100:]})
+        assert sorted(map(int, listed)) == sorted(n for n in acknowledged[-100:] if n % 3)
 
 
 def test_a_restart_applies_what_changed_in_the_files_and_undoes_no_call(tmp_path):

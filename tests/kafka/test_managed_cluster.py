@@ -62,7 +62,7 @@ def test_nothing_stops_a_worker_for_its_size(managed, tmp_path):
     with Bus(managed.address, tmp_path, session_timeout=3) as bus:
         # Larger than any record that the agents would make today.
         heavy = User(user_id="heavy", consumed={f"{number:0256}": (1e9, 1) for number in range(4900)})
-        wide = ItemSums(cells={(f"{number:0600}", 1e6): GroupSums(1e9, 1, 1, 1) for number in range(2000)})
+        wide = ItemSums(groups={(f"{number:0600}", 1e6): GroupSums(1e9, 1, 1, 1) for number in range(2000)})
         for key, record in ((user_key("heavy"), heavy), (ITEM_PREFIX + "i1", wide)):
             assert len(encode(record)) > 1_100_000
             for name, part in split_value(key, encode(record), 500_000).items():

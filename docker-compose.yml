@@ -1,5 +1,5 @@
 # Kafka, two workers, a simulated audience, Prometheus and Grafana: `docker compose up --build`.
-# For trying Slatepace: nothing here asks for a password, so ports are published on loopback only.
+# For trying Slatepace: the tokens are no secret and nothing else asks for one, so ports are on loopback only.
 
 x-slatepace: &slatepace
   build: {context: ., dockerfile: deploy/Dockerfile}
@@ -10,7 +10,11 @@ x-slatepace: &slatepace
 
 x-worker: &worker
   <<: *slatepace
-  command: [worker, --model, /models/model.safetensors, --listen, "0.0.0.0:9464"]
+  command: [worker, --model, /models/model.safetensors, --api, "0.0.0.0:8080", --listen, "0.0.0.0:9464"]
+  environment:
+    SLATEPACE_BROKER: kafka:19092
+    SLATEPACE_API_TOKEN: ${SLATEPACE_API_TOKEN:-api-token-for-trying}
+    SLATEPACE_ADMIN_TOKEN: ${SLATEPACE_ADMIN_TOKEN:-admin-token-for-trying}
   depends_on:
     prepare: {condition: service_completed_successfully}
   healthcheck:
@@ -60,10 +64,12 @@ services:
 
   worker-1:
     <<: *worker
+    ports: ["127.0.0.1:8080:8080"]
     volumes: ["models:/models:ro", "worker-1:/data"]
 
   worker-2:
     <<: *worker
+    ports: ["127.0.0.1:8081:8080"]
     volumes: ["models:/models:ro", "worker-2:/data"]
 
   feed:

@@ -20,6 +20,6 @@ RUN slatepace compile && chmod -R a+rX /opt/compiled
 USER 10001
 ENV HOME=/data
 WORKDIR /data
-EXPOSE 9464
+EXPOSE 8080 9464
 ENTRYPOINT ["slatepace"]
 CMD ["worker", "--listen", "0.0.0.0:9464"]

@@ -1,4 +1,4 @@
-# The workers' environment. Put SLATEPACE_SASL_USERNAME and SLATEPACE_SASL_PASSWORD in a Secret named slatepace.
+# The workers' environment. The API's two tokens, and any SASL name and password, go in a Secret named slatepace.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -32,7 +32,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 30
+      terminationGracePeriodSeconds: 35
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
@@ -47,12 +47,16 @@ spec:
       containers:
         - name: worker
           image: slatepace:0.1.0
-          args: [worker, --listen, "0.0.0.0:9464"]
+          args: [worker, --api, "0.0.0.0:8080", --listen, "0.0.0.0:9464"]
           envFrom:
             - configMapRef: {name: slatepace}
-            - secretRef: {name: slatepace, optional: true}
+            - secretRef: {name: slatepace}
           ports:
             - {name: metrics, containerPort: 9464}
+            - {name: api, containerPort: 8080}
+          # The Service needs a moment to stop sending calls here.
+          lifecycle:
+            preStop: {sleep: {seconds: 5}}
           # Half an hour to compile, load and restore, in which liveness is not asked.
           startupProbe:
             httpGet: {path: /readyz, port: metrics}

@@ -192,7 +192,7 @@ class KafkaBackend:
     async def _change_policy(self, name: str, value: bytes | None) -> None:
         """Also waits a little for the change to come round, so that the next `If-Match` is judged by it."""
         before, latest = self.snapshot.surfaces.get(name.casefold()), time.monotonic() + IN_FORCE_SECONDS
-        await self._write("policy", [(name.encode(), value)])
+        await self._write("policy", [(name.casefold().encode(), value)])
         while self.snapshot.surfaces.get(name.casefold()) is before and time.monotonic() < latest:
             await asyncio.sleep(0.01)
 

@@ -72,13 +72,15 @@ def test_the_manifests_and_the_image_use_real_flags_and_settings(root):
     pod = workers["spec"]["template"]["spec"]
     (container,) = pod["containers"]
     name, *flags = container["args"]
-    listen = get_command(app).commands[name].make_context(name, flags).params["listen"]
-    assert listen == f"0.0.0.0:{container['ports'][0]['containerPort']}"
+    given = get_command(app).commands[name].make_context(name, list(flags)).params
+    ports = {port["name"]: f"0.0.0.0:{port['containerPort']}" for port in container["ports"]}
+    (published,) = yaml.safe_load((root / "deploy/kubernetes/api.yaml").read_text())["spec"]["ports"]
+    assert (given["listen"], given["api"]) == (ports["metrics"], ports[published["targetPort"]])
     # /healthz answers from the first second, and so would end the allowance for starting at once.
     assert container["startupProbe"]["httpGet"]["path"] == "/readyz"
 
     image = dict(line.split(" ", 1) for line in (root / "deploy/Dockerfile").read_text().splitlines() if line)
-    assert json.loads(image["CMD"]) == container["args"]
+    assert json.loads(image["CMD"]) == [name, *flags[-2:]]
     assert int(image["USER"]) == pod["securityContext"]["runAsUser"] != 0
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from support.api import Api
 from support.cluster import SLATEPACE, free_port, until
 
 
@@ -60,12 +61,16 @@ def test_the_compose_services_serve_a_feed_and_fill_the_dashboard(root, tmp_path
     env = bus.env | {"PATH": f"{Path(SLATEPACE).parent}:{bus.env['PATH']}"}
     subprocess.run([*services["prepare"]["entrypoint"], *services["prepare"]["command"]], env=env, check=True)
 
-    workers = []
+    workers, variables = [], services["worker-1"]["environment"]
+    tokens = {
+        name: re.search(r":-(.*)}", variables[f"SLATEPACE_{name.upper()}"])[1]
+        for name in ("api_token", "admin_token")
+    }
     for name in ("worker-1", "worker-2"):
         command, *flags = services[name]["command"]
         # The test's workers listen on loopback, on ports of their own.
-        assert (command, flags[-2]) == ("worker", "--listen")
-        workers.append(bus.worker(*flags[:-2]))
+        assert (command, flags[-4], flags[-2]) == ("worker", "--api", "--listen")
+        workers.append(bus.worker(*flags[:-4], "--api", str(port := free_port()), **tokens))
     query = prometheus(workers)
     until(lambda: query("sum(slatepace_ready)") == [2], 300)
     bus.run(*services["feed"]["command"], "--visits", 60)
@@ -81,7 +86,10 @@ def test_the_compose_services_serve_a_feed_and_fill_the_dashboard(root, tmp_path
     panels = json.loads((root / "deploy/grafana/dashboard.json").read_text())["panels"]
     empty = {target["expr"] for panel in panels for target in panel["targets"]}
 
+    api = Api(port, {"Authorization": f"Bearer {tokens['api_token']}"})
+
     def all_filled():
+        assert len(api.slate(user_id="user-7")) == 10
         empty.difference_update([expression for expression in empty if query(expression)])
         return not empty
 

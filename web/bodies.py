@@ -1,9 +1,9 @@
 """Reads a call's body within the limits, and checks the messages in it."""
 
 import asyncio
+import random
 import time
 import tomllib
-import uuid
 from http import HTTPStatus
 from typing import Any
 
@@ -34,6 +34,8 @@ _fields_of = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _entries_of = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _whole = msgspec.json.Decoder(msgspec.Raw).decode
 _flag = TypeAdapter(StrictBool).validate_json
+# A request's id is no secret, and the system's generator would let another thread take the interpreter.
+_ids = random.Random()
 _NULL = msgspec.Raw(b"null")
 # A bracket is a step in or out, and a quote is 0.
 _STEPS = bytes.maketrans(b'[{]}"', b"\x01\x01\xff\xff\x00")
@@ -120,7 +122,7 @@ def rank_call(body: bytes) -> RankCall:
     except ValidationError:
         raise MessageError("dry_run: should be true or false") from None
     policy = read_policy(bytes(fields.pop("policy")), JSON) if "policy" in fields else None
-    payload = msgspec.json.encode({"request_id": uuid.uuid4().hex, "timestamp": now} | fields)
+    payload = msgspec.json.encode({"request_id": f"{_ids.getrandbits(128):032x}", "timestamp": now} | fields)
     request = check("requests", payload, now)
     assert isinstance(request, Request)
     lists = [request.candidates if row.candidates is None else row.candidates for row in request.rows or ()]

@@ -2,11 +2,8 @@
 
 import asyncio
 import logging
-import resource
-import socket
 import time
 from functools import partial
-from typing import Any
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -18,6 +15,7 @@ from slatepace.web.access import Role, require, role_of
 from slatepace.web.bodies import BodyReader, read_body
 from slatepace.web.handlers import Call, Handlers, json_response
 from slatepace.web.hop import HEADER, Hop, check_body
+from slatepace.web.listener import Listener
 from slatepace.web.openapi import openapi_json
 from slatepace.web.problems import response_for
 from slatepace.web.routes import ROUTES, Route
@@ -25,10 +23,9 @@ from slatepace.web.settings import ApiSettings
 
 log = logging.getLogger(__name__)
 
-MOST_CONNECTIONS, MOST_CALLS = 4096, 1024
+MOST_CALLS = 1024
 # For a connection's next headers. Load balancers keep theirs for 60 s, and should be the ones to close.
 IDLE_SECONDS = 75
-UNREAD_SECONDS = 30
 DRAIN_SECONDS = 10
 
 SECONDS = (0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
@@ -36,14 +33,6 @@ CALLS = Counter("slatepace_http_calls", "HTTP calls answered", ["call", "status"
 LATENCY = Histogram(
     "slatepace_http_seconds", "From a call's headers to its answer", ["call"], buckets=SECONDS
 )
-
-
-class _Refusal(asyncio.Protocol):
-    """Stands in for a connection beyond the limit."""
-
-    def connection_made(self, transport: Any) -> None:
-        transport.write(b"HTTP/1.1 503 \r\nRetry-After: 1\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
-        transport.close()
 
 
 class Server:
@@ -69,24 +58,13 @@ class Server:
     async def start(self) -> int:
         """Listens, and returns the port."""
         await self._runner.setup()
-        handler = self._runner.server
-        assert handler
-        # The tables need file descriptors too.
-        most = min(MOST_CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
+        assert self._runner.server
         try:
-            self._listener = await asyncio.get_running_loop().create_server(
-                lambda: handler() if len(handler.connections) < most else _Refusal(),
-                self._settings.host,
-                self._settings.port,
-                backlog=1024,
-            )
+            self._listener = Listener(self._settings.host, self._settings.port, self._runner.server)
         except (OSError, OverflowError) as error:
             raise SettingsError(f"cannot listen on {self._settings.api}: {error}") from None
-        for each in self._listener.sockets if hasattr(socket, "TCP_USER_TIMEOUT") else ():
-            each.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, UNREAD_SECONDS * 1000)
-        host, port, *_ = self._listener.sockets[0].getsockname()
-        log.info("listening", extra={"fields": {"host": host, "port": port}})
-        return int(port)
+        log.info("listening", extra={"fields": {"host": self._listener.host, "port": self._listener.port}})
+        return int(self._listener.port)
 
     async def drain(self) -> None:
         """Answers the calls that have begun. From now on any other gets 503, and its connection is closed."""

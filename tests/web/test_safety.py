@@ -9,12 +9,13 @@ import subprocess
 import time
 
 import pytest
+from aiohttp import web
 from aiohttp.test_utils import make_mocked_request
 
 from slatepace.schemas.errors import SettingsError
 from slatepace.streams import rank_queue
 from slatepace.streams.backend import Overloaded
-from slatepace.web import bodies
+from slatepace.web import bodies, listener
 from slatepace.web.problems import Problem
 from slatepace.web.routes import ROUTES
 from slatepace.web.settings import ApiSettings
@@ -132,6 +133,24 @@ def test_the_queue_refuses_what_it_cannot_hold_and_one_fault_fails_one_request()
         await old
 
     asyncio.run(flood())
+
+
+def test_connections_beyond_the_limit_are_refused_at_once(monkeypatch):
+    async def greet(_):
+        return web.Response()
+
+    async def connect_five():
+        listening = listener.Listener("127.0.0.1", 0, web.Server(greet))
+        connections = [socket.create_connection(("127.0.0.1", listening.port)) for _ in range(5)]
+        streams = [await asyncio.open_connection(sock=each) for each in connections]
+        for _, writer in streams[:3]:
+            writer.write(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        statuses = [(await reader.readline()).split()[1] for reader, _ in streams]
+        listening.close()
+        return statuses
+
+    monkeypatch.setattr(listener, "MOST_CONNECTIONS", 3)
+    assert asyncio.run(connect_five()) == [b"200"] * 3 + [b"503"] * 2
 
 
 def test_sigterm_answers_a_call_that_has_begun_and_refuses_later_ones(tmp_path):

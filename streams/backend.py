@@ -1,11 +1,13 @@
 """What the HTTP API asks of whatever holds the state: one process with its disk, or a worker on Kafka."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from pydantic import BaseModel
 
+from slatepace.ranking.answer import Answer
 from slatepace.schemas.errors import SlatepaceError
 from slatepace.schemas.inputs import Event, Item, ItemUpdate, Request
 from slatepace.schemas.policy import Policy
@@ -53,6 +55,20 @@ class RankCall(NamedTuple):
     received_at: float
     dry_run: bool = False
     policy: Policy | None = None
+
+
+class Answered(NamedTuple):
+    """A call, its answer, that answer's recommendation as JSON, and how long the call waited for it."""
+
+    call: RankCall
+    answer: Answer
+    json: bytes
+    seconds: float
+
+    @classmethod
+    def of(cls, call: RankCall, answer: Answer) -> "Answered":
+        slate = answer.recommendation
+        return cls(call, answer, slate.__pydantic_serializer__.to_json(slate), time.time() - call.received_at)
 
 
 class Backend(Protocol):

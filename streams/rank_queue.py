@@ -13,13 +13,14 @@ BATCH_ITEMS, BATCH_BYTES = 320, 300_000
 
 
 class RankQueue:
-    """`rank` answers a batch. `afterwards` runs once the answers have gone out, for what nobody waits for."""
+    """`rank` answers a batch."""
 
-    def __init__(
-        self, rank: Callable[[Sequence[RankCall]], list[bytes]], afterwards: Callable[[], None]
-    ) -> None:
-        self._rank, self._afterwards = rank, afterwards
+    def __init__(self, rank: Callable[[Sequence[RankCall]], list[bytes]]) -> None:
+        self._rank = rank
         self._waiting: deque[tuple[RankCall, asyncio.Future[bytes]]] = deque()
+
+    def is_busy(self) -> bool:
+        return bool(self._waiting)
 
     def submit(self, call: RankCall) -> asyncio.Future[bytes]:
         loop, waiting = asyncio.get_running_loop(), self._waiting
@@ -38,7 +39,6 @@ class RankQueue:
                 batch.append((call, answer))
                 items, size = items + call.request.k, size + len(call.payload)
         self._answer(batch)
-        loop.call_soon(self._afterwards)
         if self._waiting:
             loop.call_soon(self._take_batch)
 

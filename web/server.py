@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from functools import partial
+from functools import cache, partial
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -33,6 +33,11 @@ CALLS = Counter("slatepace_http_calls", "HTTP calls answered", ["call", "status"
 LATENCY = Histogram(
     "slatepace_http_seconds", "From a call's headers to its answer", ["call"], buckets=SECONDS
 )
+
+
+@cache
+def _series(call: str, status: int) -> tuple[Counter, Histogram]:
+    return CALLS.labels(call, int(status)), LATENCY.labels(call)
 
 
 class Server:
@@ -92,9 +97,9 @@ class Server:
             self._calls -= 1
         if self.is_draining:
             response.force_close()
-        name = request.match_info.route.name or "unknown"
-        CALLS.labels(name, response.status).inc()
-        LATENCY.labels(name).observe(time.monotonic() - began)
+        calls, latency = _series(request.match_info.route.name or "unknown", response.status)
+        calls.inc()
+        latency.observe(time.monotonic() - began)
         return response
 
     async def _serve(self, route: Route, request: web.Request) -> web.Response:

@@ -18,7 +18,8 @@ from slatepace.ranking.rank import Ranking
 from slatepace.schemas.errors import MessageError
 from slatepace.schemas.inputs import Event, Forget, Item, ItemUpdate, Request
 from slatepace.schemas.policy import Policy
-from slatepace.streams.backend import Elsewhere, RankCall, Unavailable, as_json, in_steps
+from slatepace.streams.backend import Answered, Elsewhere, RankCall, Unavailable, as_json, in_steps
+from slatepace.streams.backlog import Backlog
 from slatepace.streams.kafka import metrics
 from slatepace.streams.kafka.app import App
 from slatepace.streams.kafka.formats import Entry, Envelope, encode_envelope
@@ -43,8 +44,8 @@ class KafkaBackend:
         self._app, self._settings, self._partitions = app, app.settings, layout.user_partitions
         self.snapshot = app.snapshot
         self._lease = Lease(app, offline_for)
-        self._queue = RankQueue(self._rank, self._publish_served)
-        self._served: list[tuple[RankCall, int, Ranking, bytes]] = []
+        self._queue = RankQueue(self._rank)
+        self._unpublished = Backlog(self._encode_served, self._queue.is_busy)
         self._publisher = ServedPublisher(Sender(app.settings, layout.limits))
         # A failed write is its caller's to try again, and must not stop the worker as a `Sender`'s does.
         self._producer = AIOKafkaProducer(
@@ -63,7 +64,7 @@ class KafkaBackend:
         self._app.spawn(self._publisher.publish, every=SEND_EVERY)
 
     async def close(self) -> None:
-        self._publish_served()
+        self._unpublished.finish()
         with suppress(TimeoutError, KafkaError):
             async with asyncio.timeout(WRITE_SECONDS):
                 await self._publisher.publish()
@@ -107,6 +108,7 @@ class KafkaBackend:
     # Reads.
 
     async def rank(self, call: RankCall) -> bytes:
+        # A request that needs the hop should not wait in the queue first.
         self._owner_of(call.request)
         if fault := self._publisher.sender.size_fault("inbox", len(call.payload) + ENVELOPE_BYTES):
             raise MessageError(fault)
@@ -134,19 +136,21 @@ class KafkaBackend:
             answer = ranking.answer.recommendation
             for each in (answer, *(answer.rows or ())) if self._lease.is_offline else ():
                 each.degraded = "offline"
-            results.append(answer.model_dump_json().encode())
+            answered = Answered.of(call, ranking.answer)
             if not call.dry_run:
-                self._served.append((call, owned.number, ranking, results[-1]))
+                self._unpublished.add(
+                    (answered, owned.number, ServedRequest.of(call.request, call.payload, ranking))
+                )
+            results.append(answered.json)
         return results
 
-    def _publish_served(self) -> None:
-        served, self._served, now = self._served, [], time.time()
-        for (request, payload, received_at, *_), number, ranking, text in served:
-            entry = Entry(0, received_at, encode_served(ServedRequest.of(request, payload, ranking)))
-            key, pacing = request.user_id or request.request_id, ranking.answer.pacing_json
-            self._publisher.add(Slate(key, request.request_id, text, pacing, number, entry))
-        answers = [ranking.answer.recommendation for _, _, ranking, _ in served]
-        metrics.count_answers(answers, [now - call.received_at for call, *_ in served])
+    def _encode_served(self, served: list[tuple[Answered, int, ServedRequest]]) -> None:
+        for (call, answer, json, _), number, effects in served:
+            request, entry = call.request, Entry(0, call.received_at, encode_served(effects))
+            key = request.user_id or request.request_id
+            self._publisher.add(Slate(key, request.request_id, json, answer.pacing_json, number, entry))
+        answers = [each.answer.recommendation for each, _, _ in served]
+        metrics.count_answers(answers, [each.seconds for each, _, _ in served])
 
     async def export_user(self, user_id: str) -> Any:
         user = self._owner_of(Forget(user_id=user_id)).agents.tables.peek_user(user_id)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import msgspec
@@ -17,7 +17,8 @@ from slatepace.ranking.export import export_user
 from slatepace.schemas.errors import StateError
 from slatepace.schemas.inputs import Event, Expire, Forget, Item, ItemUpdate
 from slatepace.schemas.policy import Policy
-from slatepace.streams.backend import RankCall, Unavailable, as_json, in_steps
+from slatepace.streams.backend import Answered, RankCall, Unavailable, as_json, in_steps
+from slatepace.streams.backlog import Backlog
 from slatepace.streams.kafka import metrics
 from slatepace.streams.kafka.front_builder import FrontBuilder
 from slatepace.streams.kafka.settings import WorkerSettings
@@ -51,8 +52,8 @@ class LocalBackend:
         self._pipeline = StoredPipeline(self.database, model)
         self.snapshot = self._pipeline.snapshot
         self._log = LogFolder(settings.data_dir / "log", settings.erase_within)
-        self._queue = RankQueue(self._rank, self._log_served)
-        self._served: list[tuple[RankCall, Answer, bytes]] = []
+        self._queue = RankQueue(self._rank)
+        self._unlogged = Backlog(self._log_served, self._queue.is_busy)
         self._builder = FrontBuilder()
         self._in_slices = Throttle().in_slices
         self._edits_logged = -1
@@ -76,7 +77,7 @@ class LocalBackend:
         try:
             return [output for output in self._pipeline.handle(messages) if type(output) is Answer]
         except Exception:
-            self._pipeline.undo()
+            self._pipeline.recover(messages)
             raise
 
     async def rank(self, call: RankCall) -> bytes:
@@ -91,24 +92,20 @@ class LocalBackend:
             answers = self._handle(requests)
             if any(request.events for request in requests):
                 self._pipeline.save()
-        results = []
-        for call in calls:
-            answer = (previews if call.dry_run else answers).pop(0)
-            results.append(answer.recommendation.model_dump_json().encode())
-            if not call.dry_run:
-                self._served.append((call, answer, results[-1]))
-        return results
+        answered = [Answered.of(call, (previews if call.dry_run else answers).pop(0)) for call in calls]
+        for each in answered:
+            if not each.call.dry_run:
+                self._unlogged.add(each)
+        return [each.json for each in answered]
 
-    def _log_served(self) -> None:
-        served, self._served = self._served, []
-        if not served or self.failure.done():
-            return
-        now, answers = time.time(), [answer.recommendation for _, answer, _ in served]
-        metrics.count_answers(answers, [now - call.received_at for call, _, _ in served])
-        with self._on_disk():
-            self._log.write("requests", (self._loggable(call) for call, _, _ in served))
-            self._log.write("recommendations", (text for _, _, text in served))
-            self._log.write("pacing", (step for _, answer, _ in served for step in answer.pacing_json))
+    def _log_served(self, served: list[Answered]) -> None:
+        metrics.count_answers(
+            [each.answer.recommendation for each in served], [each.seconds for each in served]
+        )
+        with suppress(Unavailable), self._on_disk():
+            self._log.write("requests", (self._loggable(each.call) for each in served))
+            self._log.write("recommendations", (each.json for each in served))
+            self._log.write("pacing", (step for each in served for step in each.answer.pacing_json))
 
     def _loggable(self, call: RankCall) -> bytes:
         if not call.request.events:
@@ -167,7 +164,7 @@ class LocalBackend:
         return export_user(user_id, user, self.snapshot, time.time())
 
     async def forget(self, user_id: str) -> None:
-        self._log_served()
+        self._unlogged.finish()
         with self._on_disk():
             self._handle([Forget(user_id=user_id, timestamp=time.time())])
             self._pipeline.save((self._erasures, {user_id: msgspec.json.encode(self._log.ends())}))
@@ -186,7 +183,7 @@ class LocalBackend:
             job.cancel()
         self._builder.close()
         if not self.failure.done():
-            self._log_served()
+            self._unlogged.finish()
             await self._save()
             await self._log_items()
             self.database.sync()

@@ -8,7 +8,7 @@ from slatepace.agents import router
 from slatepace.agents.partition import Delivery, Origin, Partition
 from slatepace.engine.models.scorer import Model
 from slatepace.schemas.errors import StateError, describe
-from slatepace.schemas.inputs import Item
+from slatepace.schemas.inputs import Item, Request
 from slatepace.schemas.outputs import Front
 from slatepace.schemas.policy import Policy
 from slatepace.state.records import ITEM_PREFIX, encode
@@ -55,6 +55,13 @@ class StoredPipeline(Pipeline):
             snapshot.put_sums({item_sums_key(number, key[len(ITEM_PREFIX) :]): sums for key, sums in items})
             snapshot.put_sums({served_key(number): encode(own.served)})
         snapshot.refresh()
+
+    def recover(self, failed: Sequence[router.UserMessage]) -> None:
+        """After these messages raised. A plain request changes nothing until it has been ranked."""
+        if all(type(message) is Request and not message.events for message in failed):
+            self._open(self.partitions)
+        else:
+            self.undo()
 
     def undo(self) -> None:
         """Goes back to the last save."""

@@ -6,6 +6,8 @@ from urllib.parse import quote
 
 import pytest
 
+from support.api import eventually
+
 BAN = {"quota": [{"name": "no-a", "match": {"tags": "a"}, "max_count": 0}]}
 
 
@@ -36,9 +38,8 @@ def test_a_requests_own_events_count_and_are_kept_unless_it_is_a_dry_run(api):
 def test_a_preview_changes_no_policy_and_is_not_logged(api, shared_server):
     assert "a" not in api.slate(user_id="ann", policy=BAN, request_id="preview")
     assert "a" in api.slate(user_id="ann", request_id="real")
-    api.ok("GET", "/readyz")
-    logged = {answer["request_id"] for answer in shared_server.logged("recommendations")}
-    assert logged & {"real", "preview"} == {"real"}
+    eventually(lambda: "real" in {each["request_id"] for each in shared_server.logged("recommendations")})
+    assert "preview" not in {each["request_id"] for each in shared_server.logged("recommendations")}
 
 
 def test_a_policy_in_toml_is_in_force_and_reads_back(api):

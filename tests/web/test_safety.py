@@ -13,7 +13,7 @@ from aiohttp import web
 from aiohttp.test_utils import make_mocked_request
 
 from slatepace.schemas.errors import SettingsError
-from slatepace.streams import rank_queue
+from slatepace.streams import backlog, rank_queue
 from slatepace.streams.backend import Overloaded
 from slatepace.web import bodies, listener
 from slatepace.web.problems import Problem
@@ -119,7 +119,7 @@ def test_the_queue_refuses_what_it_cannot_hold_and_one_fault_fails_one_request()
         return [b"%d" % (100 // (call.request.k - 1)) for call in calls]
 
     async def flood():
-        queue = rank_queue.RankQueue(rank, lambda: None)
+        queue = rank_queue.RankQueue(rank)
         asked = [bodies.rank_call(b'{"user_id": "u", "k": %d}' % k) for k in (1, 2)]
         bad, good = (call._replace(received_at=time.time() + 3600) for call in asked)
         answers = [queue.submit(bad), *(queue.submit(good) for _ in range(rank_queue.MOST_WAITING - 1))]
@@ -133,6 +133,23 @@ def test_the_queue_refuses_what_it_cannot_hold_and_one_fault_fails_one_request()
         await old
 
     asyncio.run(flood())
+
+
+def test_a_backlog_gives_way_to_requests_only_up_to_its_limit():
+    async def run():
+        done, busy = [], [True]
+        waiting = backlog.Backlog(done.extend, lambda: busy[0])
+        for number in range(100):
+            waiting.add(number)
+        while not done:
+            await asyncio.sleep(0.001)
+        assert len(done) == 100 - backlog.MOST_WAITING
+        busy[0] = False
+        while len(done) < 100:
+            await asyncio.sleep(0.001)
+        return done
+
+    assert asyncio.run(asyncio.wait_for(run(), 60)) == list(range(100))
 
 
 def test_connections_beyond_the_limit_are_refused_at_once(monkeypatch):

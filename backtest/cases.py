@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -65,7 +66,7 @@ def case_of(scored: ScoredCandidates, visit: Visit, promoted: Mask, with_baselin
     columns = RuleArrays(1.0 * promoted[:, None], *no_keys, QuotaClasses.of(promoted), np.ones(1, bool))
     baselines = _baselines(scored) if with_baselines else {}
     also = np.concatenate(list(baselines.values())) if baselines else None
-    limits = limits_of([Bound(promoted, at_least=0)], scored.k)
+    limits = partial(limits_of, [Bound(promoted, at_least=0)])
     pool = prepare(scored.scores, scored.states, scored.features(), columns, limits, scored.k, also)
     ids = scored.candidates.ids_at(pool.items)
     ready = {name: (places[:, None] == pool.items).argmax(axis=1) for name, places in baselines.items()}

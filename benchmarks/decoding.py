@@ -1,5 +1,7 @@
 """Decoding against plain torch that runs the whole model again at each position."""
 
+from functools import cache, partial
+
 import numpy as np
 import torch
 
@@ -13,7 +15,7 @@ from slatepace.engine.models.sasrec import SasrecScorer
 from slatepace.engine.models.settings import TrainSettings
 from timing import Row, best_seconds, table
 
-HISTORY, BATCH, FEEDBACK = 50, 64, 0.3
+HISTORY, BATCH, FEEDBACK, BUDGET = 50, 64, 0.3, 0.02
 
 
 class Rerun:
@@ -48,15 +50,19 @@ class Workload:
             Bound(rng.random(items) < 0.15, at_least=0.2 * k),
             Bound(rng.random(items) < 0.4, at_most=0.3 * k),
         ]
-        self.ruled = columns_of(rules, items), limits_of(rules, k), np.array([0.2, 0.2, 0.2, 0, 0.2])
-        self.free = columns_of([], items), limits_of([], k), np.zeros(5)
+        self.ruled = (
+            columns_of(rules, items),
+            cache(partial(limits_of, rules)),
+            np.array([0.2, 0.2, 0.2, 0, 0.2]),
+        )
+        self.free = columns_of([], items), cache(partial(limits_of, [])), np.zeros(5)
 
     def slates(self, batch, start=None, ruled=True):
         (columns, limits, prices), found = self.ruled if ruled else self.free, []
         for first in range(0, BATCH, batch):
             session = (start or self.scorer.start)(self.histories[first : first + batch], self.k)
             pools = [
-                prepare(row, self.states, self.features, columns, limits, self.k)
+                prepare(row, self.states, self.features, columns, limits, self.k, budget=BUDGET)
                 for row in session.score(None)
             ]
             feedback = Feedback(

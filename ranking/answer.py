@@ -94,7 +94,7 @@ def _ranked_items(slate: DecodedSlate, pool: Pool, decoded: Decoded) -> list[Ran
         RankedItem(item_id=item_id, position=position, score=score)
         for position, (item_id, score) in enumerate(chosen, 1)
     ]
-    if explored and places[explored.position - 1] == explored.place:
+    if explored and explored.place in places[explored.position - 1 : explored.position]:
         items[explored.position - 1].propensity = float(explored.propensity)
     return items
 
@@ -111,8 +111,9 @@ def _quota_outcomes(slate: DecodedSlate, pool: Pool, decoded: Decoded) -> list[Q
 
 def _unserved(quota: SlateRule, k: int) -> QuotaOutcome:
     least = 1 if quota.spec.position else max(quota.spec.bounds(k)[0], 0)
-    reason = "no candidate is eligible" if least else None
-    return QuotaOutcome(name=quota.name, target=least, achieved=0, met=not least, reason=reason)
+    met = not least and quota.spec.bounds(k)[1] >= 0
+    reason = None if met else "no candidate is eligible"
+    return QuotaOutcome(name=quota.name, target=least, achieved=0, met=met, reason=reason)
 
 
 def _left_out(quota: SlateRule) -> QuotaOutcome:

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slatepace.engine.arrays import Floats
 from slatepace.engine.decoding.pool import OPEN
 from slatepace.engine.decoding.quota_classes import QuotaClasses
-from slatepace.engine.decoding.rules import Bound, RuleArrays, limits_of
+from slatepace.engine.decoding.rules import Bound, LimitsAt, RuleArrays, limits_of
 from slatepace.engine.hashing import stable_generator
 from slatepace.engine.preference.statistics import YEARS, exposures
 from slatepace.ranking.score import ScoredCandidates
@@ -24,15 +23,16 @@ class Exploration(NamedTuple):
     position: int
     propensity: float
 
-    def pinned(self, columns: RuleArrays, limits: Floats, k: int) -> tuple[RuleArrays, Floats]:
-        is_drawn = np.arange(len(columns.amounts)) == self.place
-        columns = columns._replace(
-            amounts=np.column_stack([columns.amounts, is_drawn]),
-            kinds=QuotaClasses.of(np.where(is_drawn, columns.kinds.size, columns.kinds.labels)),
-            is_count=np.append(columns.is_count, True),
+    def pinned(self, arrays: RuleArrays, limits_at: LimitsAt) -> tuple[RuleArrays, LimitsAt]:
+        """The rules with the pin as their last."""
+        is_drawn = np.arange(len(arrays.amounts)) == self.place
+        arrays = arrays._replace(
+            amounts=np.column_stack([arrays.amounts, is_drawn]),
+            classes=QuotaClasses.of(np.where(is_drawn, arrays.classes.size, arrays.classes.labels)),
+            is_count=np.append(arrays.is_count, True),
         )
         pin = Bound(is_drawn, at_least=1, first=self.position, last=self.position)
-        return columns, np.vstack([limits, limits_of([pin], k)])
+        return arrays, lambda k: np.vstack([limits_at(k), limits_of([pin], k)])
 
 
 def draw_new_item(scored: ScoredCandidates) -> Exploration | None:

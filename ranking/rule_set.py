@@ -100,7 +100,10 @@ class RuleSet:
 
     def _constraints(self, k: int) -> list[Bound | Cap]:
         etas = (self._policy.eta if quota.spec.eta is None else quota.spec.eta for quota in self.quotas)
-        return [quota.constraint(k, eta) for quota, eta in zip(self.quotas, etas, strict=True)]
+        return [
+            quota.constraint(k, eta)._replace(hard=quota.spec.is_hard)
+            for quota, eta in zip(self.quotas, etas, strict=True)
+        ]
 
     def limits(self, k: int) -> Floats:
         """The quotas' bounds in a slate of `k`."""

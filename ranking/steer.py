@@ -1,14 +1,14 @@
 """Stage 4, steer: the preference picks a point on the front, and the candidates are cut to a pool."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
-from slatepace.engine.decoding.objectives import measure
-from slatepace.engine.decoding.paced import slates_at
-from slatepace.engine.decoding.pool import BARRED, OPEN, Pool
+from slatepace.engine.decoding.loop import DECODERS, decode
+from slatepace.engine.decoding.pool import BARRED, OPEN, READY_MADE_LIFT, Pool
 from slatepace.engine.decoding.prepare import prepare
+from slatepace.engine.decoding.rules import LimitsAt
 from slatepace.engine.fronts.selection import PointSelector
 from slatepace.ranking.candidates import NOWHERE
 from slatepace.ranking.exploration import Exploration, draw_new_item
@@ -20,9 +20,6 @@ from slatepace.ranking.rules.traffic import TrafficQuota
 from slatepace.ranking.score import ScoredCandidates
 from slatepace.schemas.outputs import EVERYONE, Front
 from slatepace.state.snapshot import Snapshot, Variant
-
-# The lift on the items of a front's own slate. It outweighs relevance, so only a quota can change the slate.
-READY_MADE_LIFT = 1e4
 
 
 @dataclass
@@ -56,8 +53,11 @@ def steer(scored: ScoredCandidates, snapshot: Snapshot) -> SteeredPool:
     is_ready_made = pool is not None
     if scored.k and pool is None:
         pool = pool_of(scored, explored)
+    # Hard maximums can shorten the slate.
+    k = len(pool.plan) if pool else 0
+    pool = pool if k else None
     return SteeredPool(
-        **vars(scored),
+        **vars(scored if k == scored.k else replace(scored, k=k)),
         preference=preference,
         front=front,
         point=point,
@@ -87,10 +87,14 @@ def pool_of(scored: ScoredCandidates, explored: Exploration | None = None, also:
 
 
 def _pool_among(scored: ScoredCandidates, explored: Exploration | None, also: Ints | None) -> Pool:
-    arrays, limits = scored.rule_arrays(), scored.rules.limits(scored.k)
+    arrays, lifts = scored.rule_arrays(), scored.rules.lifts(scored.candidates.rows_in_table)
+    limits_at: LimitsAt = scored.rules.limits
     if explored:
-        arrays, limits = explored.pinned(arrays, limits, scored.k)
-    return prepare(scored.scores, scored.states, scored.features(), arrays, limits, scored.k, also)
+        arrays, limits_at = explored.pinned(arrays, limits_at)
+    budget = scored.query.policy.relevance_budget
+    return prepare(
+        scored.scores, scored.states, scored.features(), arrays, limits_at, scored.k, also, lifts, budget
+    )
 
 
 def _ready_made_pool(scored: ScoredCandidates, explored: Exploration | None, slate: list[str]) -> Pool | None:
@@ -109,12 +113,12 @@ def _ready_made_pool(scored: ScoredCandidates, explored: Exploration | None, sla
     if len(places) != scored.k or not ((places >= 0) & (scored.states[places] == OPEN)).all():
         return None
     pool = pool_of(scored, explored, also=places)
-    is_in_slate = np.isin(pool.items, places)
-    best = measure(pool, slates_at(pool, np.zeros((1, len(OBJECTIVES)))))[0, -1]
-    if best - pool.relevance[is_in_slate].mean() > scored.query.policy.relevance_budget + 1e-9:
+    lifted = pool._replace(bias=pool.bias + READY_MADE_LIFT * np.isin(pool.items, places))
+    if len(pool.plan) < scored.k:
         return None
-    pool.bias[is_in_slate] += READY_MADE_LIFT
-    return pool
+    # Quotas and the exploration slot may still change the slate, so it is measured as it would be served.
+    plain, served = decode([pool, lifted], np.zeros((2, len(OBJECTIVES))), DECODERS[query.policy.decoder])
+    return lifted if plain.relevance.mean() - served.relevance.mean() <= pool.budget + 1e-10 else None
 
 
 def _lift_for_traffic(scored: ScoredCandidates, pool: Pool) -> dict[int, float]:

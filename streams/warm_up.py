@@ -20,7 +20,7 @@ ITEMS = 1000
 QUOTAS = [
     {"name": "share", "match": {"tags": "0"}, "min_share": 0.3},
     {"name": "cap", "per": "author", "max_count": 2},
-    # No slate can meet it, which calls in the integer solver.
+    # No slate can meet it, which calls in the search for conflicting rules.
     {"name": "sum", "sum": "value", "max_total": 5},
 ]
 

@@ -1,4 +1,8 @@
-"""A whole slate under revision, with a running total for each rule."""
+"""A whole slate under revision, with a running total for each rule and a meter of the work spent on it.
+
+Searches stop when their work runs out, and never by the clock, so a slate does not depend on the machine.
+A unit of work is about one array element read.
+"""
 
 from typing import NamedTuple
 
@@ -9,73 +13,151 @@ from slatepace.engine.compiled import compiled, compiled_in_place, inlined
 from slatepace.engine.decoding.pool import Pool
 from slatepace.engine.decoding.rules import CAP, END, FIRST, HIGH, LOW, SPAN
 
-TOLERANCE = 1e-9
+# A total may pass its limit by this share of itself, so that 0.1 + 0.2 is within a limit of 0.3.
+ROUNDING = 2.0**-51
+SPENT, ALLOWED, EXPLAINING = range(3)
 
 
 class Draft(NamedTuple):
-    """`key_counts[key, start]` counts a key in the run of positions from `start`. The search uses
-    `entrants`, `leavers` and `bars` as scratch space."""
+    """A slate of pool rows, and what a search needs to judge a change to it.
+
+    Attributes:
+        totals: Each rule's total. `residues` has what rounding left out, so a huge amount leaves no trace.
+        scales: For each rule, the amount that counts as one item.
+        key_counts: How many of the slate's items hold each key.
+        key_positions: For caps on runs of positions, a bit for each position that holds the key.
+        entrants, leavers, bars: Scratch space for the search.
+        work: The work SPENT on the search and ALLOWED it, and that spent on EXPLAINING the slate.
+        least_relevance: The lowest total relevance that the budget allows, as an array of one.
+        only_counts: No rule is a sum or a cap, so the items of a class are interchangeable.
+        order_matters: Some rule looks at positions.
+    """
 
     slate: Ints
     is_used: Mask
     totals: Floats
+    residues: Floats
     scales: Floats
     key_counts: Ints
+    key_positions: Ints
     entrants: Ints
     leavers: Ints
     bars: Floats
-    kinds_are_exact: bool
+    work: Ints
+    least_relevance: Floats
+    only_counts: bool
     order_matters: bool
 
 
 @inlined
-def _count(pool: Pool, draft: Draft, item: int, position: int, sign: int) -> None:
+def has_work(draft: Draft) -> bool:
+    return draft.work[SPENT] < draft.work[ALLOWED]
+
+
+@inlined
+def _add_to_sum(draft: Draft, rule: int, amount: float) -> None:
+    """Knuth's two-sum, which keeps the rounding error of each addition."""
+    before = draft.totals[rule]
+    rounded = before + amount
+    added = rounded - before
+    residue = draft.residues[rule] + ((before - (rounded - added)) + (amount - added))
+    draft.totals[rule] = total = rounded + residue
+    draft.residues[rule] = residue - (total - rounded)
+
+
+@inlined
+def holds_key(draft: Draft, key: int, position: int) -> int:
+    return int(draft.key_positions[key, position >> 3]) >> (position & 7) & 1
+
+
+@inlined
+def _full_runs(draft: Draft, key: int, position: int, span: int, end: int, cap: float) -> int:
+    """How many of the runs through a position have no room for one more item with this key."""
+    first, count, full = max(position - span + 1, 0), 0, 0
+    for other in range(first, first + span - 1):
+        count += holds_key(draft, key, other)
+    for start in range(first, min(position, end - span) + 1):
+        count += holds_key(draft, key, start + span - 1)
+        full += int(count + 1 > cap)
+        count -= holds_key(draft, key, start)
+    draft.work[SPENT] += 3 * span
+    return full
+
+
+@inlined
+def count(pool: Pool, draft: Draft, item: int, position: int, sign: int) -> None:
+    """Adds an item at a position to the totals, or with a sign of −1 takes it off."""
     limits = pool.limits
     for rule in range(len(limits)):
         if limits[rule, FIRST] <= position < limits[rule, END]:
-            draft.totals[rule] += sign * pool.amounts[item, rule]
+            if pool.is_count[rule]:
+                draft.totals[rule] += sign * pool.amounts[item, rule]
+            elif pool.amounts[item, rule]:
+                _add_to_sum(draft, rule, sign * pool.amounts[item, rule])
     for column, rule in enumerate(pool.key_rule):
         key, span, end = pool.keys[item, column], int(limits[rule, SPAN]), int(limits[rule, END])
         if key >= 0 and position < end:
-            for start in range(max(0, position - span + 1), min(position, end - span) + 1):
-                before = draft.key_counts[key, start]
-                draft.key_counts[key, start] = before + sign
-                if max(before, before + sign) > limits[rule, CAP]:
-                    draft.totals[rule] += sign
+            others = draft.key_counts[key] - (sign < 0)
+            draft.key_counts[key] += sign
+            excess = int(others + 1 > limits[rule, CAP])
+            if span < end:
+                byte, bit = position >> 3, 1 << (position & 7)
+                draft.key_positions[key, byte] &= 255 - bit
+                excess = _full_runs(draft, key, position, span, end, limits[rule, CAP]) if excess else 0
+                draft.key_positions[key, byte] |= bit if sign > 0 else 0
+            draft.totals[rule] += sign * excess
+
+
+@inlined
+def _scale_of_sum(pool: Pool, rule: int) -> float:
+    """The largest amount, unless it dwarfs the rule's limits."""
+    scale = 0.0
+    for item in range(len(pool.items)):
+        scale = max(scale, abs(pool.amounts[item, rule]))
+    for limit in (pool.limits[rule, LOW], pool.limits[rule, HIGH]):
+        scale = min(scale, 10 * abs(limit)) if limit else scale
+    return scale if scale > 0 else 1.0
 
 
 @compiled
 def draft_of(pool: Pool, slate: Ints) -> Draft:
-    rules, kinds, keys = len(pool.limits), 1, 0
-    scales = np.ones(rules)
-    kinds_are_exact, order_matters = True, False
-    for item in range(len(pool.items)):
-        kinds = max(kinds, pool.kinds[item] + 1)
-        for column in range(len(pool.key_rule)):
-            keys = max(keys, pool.keys[item, column] + 1)
+    """A draft of this slate, with no work allowed yet and no budget."""
+    rules, size, classes, keys = len(pool.limits), len(pool.items), 1, 0
+    scales, only_counts, order_matters, has_runs = np.ones(rules), True, False, False
+    for label in pool.classes:
+        classes = max(classes, label + 1)
+    for key in pool.keys.ravel():
+        keys = max(keys, key + 1)
+    work = np.zeros(3, np.int64)
+    work[SPENT] = size + pool.keys.size + keys
     for rule in range(rules):
         first, end, span = pool.limits[rule, FIRST], pool.limits[rule, END], pool.limits[rule, SPAN]
-        order_matters |= first > 0 or end < len(slate) or 0 < span < end
-        if not pool.is_count[rule]:
-            kinds_are_exact, largest = False, 0.0
-            for item in range(len(pool.items)):
-                largest = max(largest, abs(pool.amounts[item, rule]))
-            scales[rule] = largest if largest > 0 else 1.0
+        if first < end:
+            has_runs |= 0 < span < end
+            order_matters |= has_runs or first > 0 or end < len(slate)
+            if not pool.is_count[rule] and not span:
+                scales[rule] = _scale_of_sum(pool, rule)
+                work[SPENT] += 2 * size
+        only_counts &= pool.is_count[rule]
     draft = Draft(
         slate.copy(),
-        np.zeros(len(pool.items), np.bool_),
+        np.zeros(size, np.bool_),
+        np.zeros(rules),
         np.zeros(rules),
         scales,
-        np.zeros((keys, len(slate)), np.int16),
-        np.empty(max(kinds, len(pool.items)), np.int64),
-        np.empty(kinds, np.int64),
-        np.empty(kinds),
-        kinds_are_exact,
+        np.zeros(keys, np.int32),
+        np.zeros((keys if has_runs else 0, len(slate) // 8 + 1), np.uint8),
+        np.empty(max(classes, size), np.int64),
+        np.empty(max(classes, len(slate)), np.int64),
+        np.empty(classes),
+        work,
+        np.full(1, -np.inf),
+        only_counts,
         order_matters,
     )
     for position, item in enumerate(slate):
         draft.is_used[item] = True
-        _count(pool, draft, item, position, 1)
+        count(pool, draft, item, position, 1)
     return draft
 
 
@@ -83,9 +165,10 @@ def draft_of(pool: Pool, slate: Ints) -> Draft:
 def replace(pool: Pool, draft: Draft, position: int, item: int) -> int:
     """Puts an unused item at a position, and returns the one that was there."""
     leaver = draft.slate[position]
-    _count(pool, draft, leaver, position, -1)
-    _count(pool, draft, item, position, 1)
+    count(pool, draft, leaver, position, -1)
+    count(pool, draft, item, position, 1)
     draft.is_used[leaver], draft.is_used[item], draft.slate[position] = False, True, item
+    draft.work[SPENT] += 4 + 2 * len(pool.limits) + 6 * len(pool.key_rule)
     return leaver
 
 
@@ -97,6 +180,7 @@ def _exchange_and_recount(pool: Pool, draft: Draft, one: int, other: int) -> Non
 
 @inlined
 def exchange(pool: Pool, draft: Draft, one: int, other: int) -> None:
+    """Swaps the items at two positions."""
     if draft.order_matters and one != other:
         _exchange_and_recount(pool, draft, one, other)
     else:
@@ -107,17 +191,44 @@ def exchange(pool: Pool, draft: Draft, one: int, other: int) -> None:
 def restart(pool: Pool, draft: Draft, slate: Ints) -> None:
     for position, item in enumerate(draft.slate):
         draft.is_used[item] = False
-        _count(pool, draft, item, position, -1)
+        count(pool, draft, item, position, -1)
     for position, item in enumerate(slate):
         draft.slate[position], draft.is_used[item] = item, True
-        _count(pool, draft, item, position, 1)
+        count(pool, draft, item, position, 1)
+
+
+@compiled_in_place
+def keep_as_plan(pool: Pool, draft: Draft) -> None:
+    for position, item in enumerate(draft.slate):
+        pool.plan[position] = item
+
+
+@inlined
+def total_relevance(pool: Pool, draft: Draft) -> float:
+    total = 0.0
+    for item in draft.slate:
+        total += pool.relevance[item]
+    return total
+
+
+@inlined
+def spare_relevance(pool: Pool, draft: Draft) -> float:
+    """How much relevance the budget still lets the slate lose."""
+    least = draft.least_relevance[0]
+    return total_relevance(pool, draft) - least if least > -np.inf else np.inf
+
+
+@inlined
+def distance_outside(low: float, high: float, total: float) -> float:
+    distance = max(low - total, total - high)
+    return distance if distance > ROUNDING * abs(total) else 0.0
 
 
 @inlined
 def breach(pool: Pool, draft: Draft, rule: int, total: float) -> float:
     """How far a total is from keeping a rule, in items."""
-    distance = max(pool.limits[rule, LOW] - total, total - pool.limits[rule, HIGH])
-    return distance / draft.scales[rule] if distance > TOLERANCE * draft.scales[rule] else 0.0
+    low, high = pool.limits[rule, LOW], pool.limits[rule, HIGH]
+    return 0.0 if low <= total <= high else distance_outside(low, high, total) / draft.scales[rule]
 
 
 @inlined
@@ -130,22 +241,25 @@ def total_breach(pool: Pool, draft: Draft) -> float:
 
 @compiled_in_place
 def _breach_on_trial(pool: Pool, draft: Draft, position: int, item: int) -> float:
+    if not has_work(draft):
+        return np.inf
     leaver = replace(pool, draft, position, item)
     total = total_breach(pool, draft)
     replace(pool, draft, position, leaver)
+    draft.work[SPENT] += 30
     return total
 
 
 @inlined
 def change_if_replaced(pool: Pool, draft: Draft, rule: int, position: int, item: int) -> float:
-    """In the total of a bound."""
+    """The change in a bound's total."""
     is_counted = pool.limits[rule, FIRST] <= position < pool.limits[rule, END]
     return (pool.amounts[item, rule] - pool.amounts[draft.slate[position], rule]) * is_counted
 
 
 @inlined
 def breach_if_replaced(pool: Pool, draft: Draft, position: int, item: int, enough: float) -> float:
-    """Stops once past `enough`. Caps are slow to count, so they come last."""
+    """The total breach, or any figure above `enough`. Caps and exact sums are slow, so they come last."""
     total = 0.0
     for rule in range(len(pool.limits)):
         if not pool.limits[rule, SPAN]:
@@ -153,7 +267,7 @@ def breach_if_replaced(pool: Pool, draft: Draft, position: int, item: int, enoug
             total += breach(pool, draft, rule, draft.totals[rule] + change)
             if total > enough:
                 return total
-    return _breach_on_trial(pool, draft, position, item) if len(pool.key_rule) else total
+    return total if draft.only_counts else _breach_on_trial(pool, draft, position, item)
 
 
 @compiled_in_place
@@ -161,4 +275,5 @@ def breach_if_exchanged(pool: Pool, draft: Draft, one: int, other: int) -> float
     exchange(pool, draft, one, other)
     total = total_breach(pool, draft)
     exchange(pool, draft, one, other)
+    draft.work[SPENT] += 60
     return total

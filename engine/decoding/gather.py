@@ -4,20 +4,26 @@ import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.compiled import compiled, inlined
-from slatepace.engine.decoding.pool import NO_CATEGORY, OPEN, SHOWN, Features, Pool
+from slatepace.engine.decoding.pool import (
+    LEAST_RELEVANCE,
+    NO_CATEGORY,
+    OPEN,
+    SHOWN,
+    SHOWN_PENALTY,
+    Features,
+    Pool,
+)
 from slatepace.engine.decoding.rules import RuleArrays
 from slatepace.engine.decoding.shortlist import DEPTH
 
 SCATTER = 2654435761
 FLOOR_SLATES = 5
-# Far beyond what objectives can pay, so that a shown item returns only to fill a slate or a quota.
-SHOWN_PENALTY = 1e6
-LEAST_RELEVANCE = -1e3
+MOST_CLASS_LABELS = 256
 
 
 @compiled
 def scale_of(scores: Floats, states: Ints, items: Ints, k: int) -> tuple[float, float]:
-    """The score some slates down the list, and how far the best k stand above it on average."""
+    """The floor and unit of relevance: the score five slates down, and the best k's mean height above it."""
     open_count = 0
     for item in items:
         open_count += states[item] == OPEN
@@ -43,7 +49,7 @@ def _copy_rows(table: np.ndarray, rows: Ints, copy: np.ndarray) -> None:
 
 @compiled
 def _renumber(keys: Ints) -> None:
-    """Numbers a pool's keys from 0, through a hash table, so that counting them takes little room."""
+    """Numbers keys from 0, through a hash table, so that counting them takes little room."""
     size = 2
     while size < 2 * len(keys):
         size *= 2
@@ -65,25 +71,26 @@ def gather(
     scores: Floats,
     states: Ints,
     features: Features,
-    columns: RuleArrays,
+    arrays: RuleArrays,
     limits: Floats,
     k: int,
     floor: float,
     unit: float,
 ) -> Pool:
+    """A pool of these candidates, in this order, with room for a plan of k."""
     size = len(items)
     relevance, bias, weight = np.empty(size), np.empty(size), np.zeros(size)
     traits, amounts = np.empty((size, features.traits.shape[1])), np.empty((size, len(limits)))
     categories = np.empty((size, features.categories.shape[1]), np.int32)
-    keys, kinds = np.empty((size, columns.keys.shape[1]), np.int64), np.empty(size, np.int32)
+    keys, classes = np.empty((size, arrays.keys.shape[1]), np.int64), np.empty(size, np.int32)
     for row, item in enumerate(items):
         relevance[row] = max((np.float64(scores[item]) - floor) / unit, LEAST_RELEVANCE)
         bias[row] = -SHOWN_PENALTY if states[item] == SHOWN else 0.0
-        kinds[row] = columns.kinds.labels[item]
+        classes[row] = arrays.classes.labels[item]
     _copy_rows(features.traits, items, traits)
     _copy_rows(features.categories, items, categories)
-    _copy_rows(columns.amounts, items, amounts)
-    _copy_rows(columns.keys, items, keys)
+    _copy_rows(arrays.amounts, items, amounts)
+    _copy_rows(arrays.keys, items, keys)
     for column in range(categories.shape[1]):
         for row in range(size):
             weight[row] += categories[row, column] != NO_CATEGORY
@@ -91,6 +98,8 @@ def gather(
         weight[row] = 1 / np.sqrt(weight[row])
     if keys.size:
         _renumber(keys.ravel())
+    if len(arrays.classes.starts) > MOST_CLASS_LABELS:
+        _renumber(classes)
     plan = np.zeros(k, np.int64)
-    rules = amounts, keys, columns.key_rule, kinds, columns.is_count, limits, limits.copy()
-    return Pool(items, relevance, bias, traits, categories, weight, *rules, plan, floor, unit)
+    rules = amounts, keys, arrays.key_rule, classes, arrays.is_count, limits, limits.copy()
+    return Pool(items, relevance, bias, traits, categories, weight, *rules, plan, floor, unit, np.inf)

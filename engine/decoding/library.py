@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -74,7 +75,7 @@ def _checked(rule: Bound | Cap, number: int) -> Rule:
             )
     if any(position is not None and position < 1 for position in (*positions, rule.last)):
         raise PolicyError(f"rule {number} has a position or a run below 1; positions are counted from 1")
-    return rule
+    return rule._replace(hard=True) if rule.at_most == 0 else rule
 
 
 def pool_from_arrays(
@@ -117,7 +118,7 @@ def pool_from_arrays(
         )
     columns, everything = columns_of(rules, size), np.arange(size) if keep_all else None
     states = np.zeros(size, np.int8)
-    return prepare(finite_scores(values), states, features, columns, limits_of(rules, k), k, everything)
+    return prepare(finite_scores(values), states, features, columns, partial(limits_of, rules), k, everything)
 
 
 def decode_slate(
@@ -129,20 +130,23 @@ def decode_slate(
     prices: Sequence[float] | Floats = (),
     categories: Sequence[Sequence[Hashable]] | None = None,
     diversity_price: float = 0.0,
+    budget: float = math.inf,
     decoder: str = "default",
 ) -> Slate:
     """The best k candidates that keep the rules, in order.
 
     Args:
         scores: Each candidate's score, on any scale. NaN ranks last.
-        k: The length of the slate. With fewer candidates, the slate holds them all.
+        k: The length of the slate. It is shorter if the candidates run out, or hard maximums require it.
         rules: `Bound`s and `Cap`s. When they cannot all be met, earlier ones outrank later ones.
         traits: A row for each candidate, with a column for each objective that adds up over items.
         prices: What a unit of each column of `traits` is worth in relevance. The best k candidates have
             a mean relevance of 1.
         categories: Each candidate's categories, from which diversity is measured.
         diversity_price: What a unit of diversity is worth in relevance.
-        decoder: `"default"`, or `"spdd-paper"` for the published rule, which guarantees no quota.
+        budget: The most mean relevance that the prices may spend, against the slate without them.
+        decoder: `"default"`, or `"spdd-paper"` for the published rule, which keeps only hard maximums
+            and the budget.
 
     Returns:
         The slate, with an outcome for each rule. A rule that cannot be met raises nothing.
@@ -159,17 +163,17 @@ def decode_slate(
     """
     if decoder not in DECODERS:
         raise SettingsError(f"the decoder must be one of {', '.join(DECODERS)}, not {decoder!r}")
-    if not np.isfinite([*prices, diversity_price]).all():
-        raise SettingsError("prices must be finite")
+    if not np.isfinite([*prices, diversity_price]).all() or not budget >= 0:
+        raise SettingsError("prices must be finite, and the budget at least 0")
     if not len(scores):
-        unmet = [
-            Outcome(0, 0, getattr(rule, "at_least", 0) <= 0, "there are no candidates") for rule in rules
-        ]
-        return Slate(np.zeros(0, int), unmet, np.zeros((0, len(rules))))
+        kept = (getattr(rule, "at_least", 0) <= 0 <= rule.at_most for rule in rules)
+        counted = [Outcome(0, 0, met, None if met else "there are no candidates") for met in kept]
+        return Slate(np.zeros(0, int), counted, np.zeros((0, len(rules))))
     pool = pool_from_arrays(scores, min(k, len(scores)), rules, traits, categories, decoder != "default")
     if len(prices) != pool.traits.shape[1]:
         raise SettingsError(
             f"{pool.traits.shape[1]} columns of traits need as many prices, not {len(prices)}"
         )
+    pool = pool._replace(budget=float(budget))
     (slate,) = decode([pool], np.array([[*prices, diversity_price]], float), DECODERS[decoder])
     return Slate(pool.items[slate.rows], outcomes(pool, slate.rows), slate.multipliers * pool.unit)

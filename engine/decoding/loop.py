@@ -7,7 +7,7 @@ import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints, padded
 from slatepace.engine.compiled import compiled
-from slatepace.engine.decoding.paced import slates_and_reasons
+from slatepace.engine.decoding.paced import decode_at
 from slatepace.engine.decoding.paper import PaperDecoder
 from slatepace.engine.decoding.pool import Pool
 from slatepace.engine.decoding.stepwise import PacedDecoder
@@ -74,7 +74,7 @@ def decode(
 
 
 def _on_fixed_scores(pool: Pool, prices: Floats) -> Decoded:
-    slates, multipliers, forced = slates_and_reasons(pool[:], prices[None], True)
+    slates, multipliers, forced, _ = decode_at(pool[:], prices[None], True)
     return Decoded(rows := slates[0], pool.relevance[rows], multipliers, forced)
 
 

@@ -1,19 +1,20 @@
 """Whether a finished slate kept each rule, and why not."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.compiled import compiled
-from slatepace.engine.decoding.draft import TOLERANCE, draft_of
+from slatepace.engine.decoding.draft import ROUNDING, draft_of, holds_key
 from slatepace.engine.decoding.pool import Pool
-from slatepace.engine.decoding.rules import CAP, END, FIRST, HIGH, LOW, SPAN
+from slatepace.engine.decoding.rules import CAP, END, FIRST, HARD, HIGH, LOW, SPAN
 
 
 class Outcome(NamedTuple):
-    """For a cap, `achieved` is the most items that share a key."""
+    """How a rule fared in a slate. For a cap, `achieved` is the most items that share a key."""
 
     target: float
     achieved: float
@@ -32,35 +33,49 @@ def running_totals(
         for position in range(int(limit[FIRST]), len(rows)):
             added[position, rule] = amounts[rows[position], rule] if position < limit[END] else 0.0
             totals[position, rule] = total = total + added[position, rule]
+    highest = 0
+    for key in keys.ravel():
+        highest = max(highest, int(key))
+    counts = np.zeros(highest + 1)
     for position, row in enumerate(rows):
         for column, rule in enumerate(key_rule):
-            if keys[row, column] >= 0:
-                count = 0.0
-                for earlier in rows[: position + 1]:
-                    for other in range(len(key_rule)):
-                        count += keys[earlier, other] == keys[row, column]
-                added[position, rule], totals[position, rule] = 1.0, max(totals[position, rule], count)
+            key = keys[row, column]
+            if key >= 0:
+                counts[key] += 1
+                added[position, rule], totals[position, rule] = 1.0, max(totals[position, rule], counts[key])
     return added, totals
 
 
 @compiled
-def _totals(pool: Pool, rows: Ints) -> tuple[Floats, Floats, Floats]:
-    """Each rule's total and scale, and for a cap the most items that share a key."""
+def _totals(fields: tuple, rows: Ints) -> tuple[Floats, Floats]:
+    pool = Pool(*fields)
     draft, most = draft_of(pool, rows), np.zeros(len(pool.limits))
-    for row in rows:
+    for position, row in enumerate(rows):
         for column, rule in enumerate(pool.key_rule):
-            if pool.keys[row, column] >= 0:
-                for count in draft.key_counts[pool.keys[row, column]]:
-                    most[rule] = max(most[rule], count)
-    return draft.totals, draft.scales, most
+            key, span, end = pool.keys[row, column], int(pool.limits[rule, SPAN]), int(pool.limits[rule, END])
+            if key >= 0 and position < end and draft.key_counts[key] > most[rule]:
+                count = 0 if span < end else draft.key_counts[key]
+                for later in range(position, min(position + span, end) if span < end else 0):
+                    count += holds_key(draft, key, later)
+                most[rule] = max(most[rule], count)
+    return draft.totals, most
+
+
+def totals_of(pool: Pool, rows: Ints) -> tuple[Floats, Floats]:
+    """Each rule's total in a slate, and for a cap the most items that share a key."""
+    return _totals(pool[:], rows)
+
+
+def _is_within(limit: Sequence[float] | Floats, total: float) -> bool:
+    return max(limit[LOW] - total, total - limit[HIGH]) <= ROUNDING * abs(total)
 
 
 def outcomes(pool: Pool, rows: Ints) -> list[Outcome]:
-    found, by_rule = [], (each.tolist() for each in (pool.asked, *_totals(pool, rows)))
-    for rule, (limit, total, scale, most) in enumerate(zip(*by_rule, strict=True)):
-        slack = TOLERANCE * scale
-        met = limit[LOW] - slack <= total <= limit[HIGH] + slack
-        reason = None if met else _reason(pool, rule, total, slack)
+    """An outcome for each rule, in the slate of these rows."""
+    found, by_rule = [], (each.tolist() for each in (pool.asked, *totals_of(pool, rows)))
+    for rule, (limit, total, most) in enumerate(zip(*by_rule, strict=True)):
+        met = _is_within(limit, total)
+        reason = None if met else _reason(pool, rule, total)
         if limit[SPAN]:
             found.append(Outcome(limit[CAP], most, met, reason))
         else:
@@ -69,13 +84,16 @@ def outcomes(pool: Pool, rows: Ints) -> list[Outcome]:
     return found
 
 
-def _reason(pool: Pool, rule: int, total: float, slack: float) -> str:
-    asked, possible = pool.asked[rule], pool.limits[rule]
-    if not possible[LOW] - slack <= total <= possible[HIGH] + slack:
+def _reason(pool: Pool, rule: int, total: float) -> str:
+    asked, others = pool.asked[rule], ["the quotas above it"] * (rule > 0)
+    others += ["a hard maximum"] * bool(pool.asked[rule + 1 :, HARD].any())
+    if not _is_within(pool.limits[rule], total):
         return "this decoder does not guarantee quotas"
     slots, matching = asked[END] - asked[FIRST], pool.amounts[:, rule].sum()
     if not pool.is_count[rule]:
-        return "the eligible candidates do not allow it" + (" beside the quotas above it" if rule else "")
+        return "the eligible candidates do not allow it" + (
+            f" beside {' and '.join(others)}" if others else ""
+        )
     if asked[LOW] > asked[HIGH]:
         return f"in {slots:g} positions its minimum of {asked[LOW]:g} is above its maximum of {asked[HIGH]:g}"
     if asked[LOW] > slots:
@@ -84,4 +102,6 @@ def _reason(pool: Pool, rule: int, total: float, slack: float) -> str:
         return f"only {matching:g} eligible candidates match"
     if slots - (len(pool.items) - matching) > asked[HIGH]:
         return f"only {len(pool.items) - matching:g} eligible candidates do not match"
-    return "it gave way to a quota above it"
+    if pool.asked[rule:, HARD].any():
+        return "it gave way to a hard maximum" + (" or a quota above it" if rule else "")
+    return "it gave way to a quota above it" if rule else "no slate that meets it was found"

@@ -1,8 +1,13 @@
 """The default decoder: primal-dual pacing (SPDD, arXiv 2607.19357) inside a plan that keeps the rules.
 
 At each position the rest of the plan is revised for the newest scores and the prices, and the planned
-item with the most `relevance + Σ λ · contribution` is taken. A quota's λ is its clearing price plus a
-term for the exposure that it is owed, so its items neither pile up at the top nor sink to the bottom.
+item with the most `relevance + Σ λ · contribution` is taken. A quota's multiplier λ is the score gap that
+just admits its best item, plus a term for the exposure that it is owed, so its items neither pile up
+at the top nor sink to the bottom.
+
+The relevance budget is the last rule. The plan starts as the slate with no objectives, and no revision may
+take its relevance further below that slate's than the budget. Both are measured on the scores before any
+feedback, so the model can reorder the plan freely, and swap items within the budget.
 """
 
 from typing import NamedTuple
@@ -10,25 +15,48 @@ from typing import NamedTuple
 import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
-from slatepace.engine.compiled import compiled, compiled_in_place
-from slatepace.engine.decoding.draft import Draft, breach, draft_of, exchange, replace, restart, total_breach
+from slatepace.engine.compiled import compiled, compiled_in_place, inlined
+from slatepace.engine.decoding.draft import (
+    ALLOWED,
+    EXPLAINING,
+    SPENT,
+    Draft,
+    breach,
+    draft_of,
+    exchange,
+    has_work,
+    replace,
+    restart,
+    total_breach,
+    total_relevance,
+)
 from slatepace.engine.decoding.objectives import (
     add_to_profile,
     charge_for_similarity,
     clear_profile,
     empty_profile,
 )
-from slatepace.engine.decoding.pool import Pool
+from slatepace.engine.decoding.pool import READY_MADE_LIFT, Pool
 from slatepace.engine.decoding.rules import END, ETA, FIRST, HIGH, LOW
 from slatepace.engine.decoding.search import TIE, fill_with_best, improve, optimise, reorder
 
-SIGN, CLEARING, STEP, SHARE, OWED = range(5)
+SIGN, GAP, STEP, SHARE, OWED = range(5)
 LEAST_SPREAD = 1e-3
+# For one slate: a third for its first plan, and the rest in equal parts for revising and ordering.
+SLATE_WORK = 30_000_000
 
 
 class Progress(NamedTuple):
-    """Gains decide which items are in the plan. Merits, which leave out the prices, decide their order:
-    objectives are the same in any order, so moving an item up for one would only lose relevance."""
+    """The decoder's figures for one slate.
+
+    Attributes:
+        bonus: Each item's bias, plus what the prices pay for its traits.
+        gains: Relevance and bonus, less the charge for similarity. They decide which items are planned.
+        merits: Relevance and bias. They decide the order, since objectives are the same in any order.
+        profile: The categories of the items placed so far.
+        pace: For each rule, the SIGN of its push, its score GAP, its STEP size, its SHARE of the plan and
+            the exposure that it is OWED.
+    """
 
     bonus: Floats
     gains: Floats
@@ -58,14 +86,14 @@ def _set_prices(pool: Pool, progress: Progress, prices: Floats) -> None:
 
 @compiled_in_place
 def _set_pace(pool: Pool, draft: Draft, progress: Progress) -> None:
-    """Only a count over the whole slate that the best k items would break is paced."""
+    """Starts each rule's pace. Only a count over the whole slate that the best k would break is paced."""
     gains, merits, k = progress.gains, progress.merits, len(draft.slate)
-    # A bias toward a ready-made slate would hide the quotas that shaped it.
+    # The lift on a ready-made slate would hide the quotas that shaped it.
     for item in range(len(gains)):
-        gains[item] -= max(pool.bias[item], 0.0)
+        gains[item] -= READY_MADE_LIFT * (pool.bias[item] > READY_MADE_LIFT / 2)
     fill_with_best(gains, progress.scratch)
     for item in range(len(gains)):
-        gains[item] += max(pool.bias[item], 0.0)
+        gains[item] += READY_MADE_LIFT * (pool.bias[item] > READY_MADE_LIFT / 2)
     for rule, limit in enumerate(pool.limits):
         natural = 0.0
         for item in progress.scratch:
@@ -82,7 +110,7 @@ def _set_pace(pool: Pool, draft: Draft, progress: Progress) -> None:
         is_paced = is_mixed and pool.is_count[rule] and limit[END] - limit[FIRST] == k
         pace = progress.pace[rule]
         pace[SIGN] = sign if is_paced else 0
-        pace[CLEARING] = max(worst_other - best_favoured, 0.0)
+        pace[GAP] = max(worst_other - best_favoured, 0.0)
         pace[STEP] = limit[ETA] * max(best - worst, LEAST_SPREAD)
         pace[SHARE], pace[OWED] = draft.totals[rule] / k, 0.0
 
@@ -98,11 +126,13 @@ def _bring_forward(pool: Pool, draft: Draft, position: int, place: int) -> bool:
 
 @compiled_in_place
 def _choose(pool: Pool, draft: Draft, progress: Progress, position: int) -> None:
+    """Moves to this position the planned item with the most merit and push that the rules allow here."""
     multipliers, is_refused = progress.multipliers, progress.scratch
     for place in range(position, len(draft.slate)):
         is_refused[place] = False
-    while True:
+    while has_work(draft) or not draft.order_matters:
         most, best = -np.inf, position
+        draft.work[SPENT] += (len(draft.slate) - position) * (2 + len(multipliers))
         for place in range(position, len(draft.slate)):
             item = draft.slate[place]
             value = progress.merits[item]
@@ -122,7 +152,11 @@ def _choose(pool: Pool, draft: Draft, progress: Progress, position: int) -> None
 def _advance(
     pool: Pool, draft: Draft, progress: Progress, position: int, relevance: Floats, diversity_price: float
 ) -> None:
+    """Revises the plan from this position on, and settles the position's item."""
     gains, penalty = progress.gains, diversity_price / max(position, 1)
+    part = SLATE_WORK // (3 * len(draft.slate))
+    draft.work[ALLOWED] = draft.work[ALLOWED] + part if position else draft.work[SPENT] + SLATE_WORK // 3
+    draft.work[SPENT] += len(gains) * (1 + pool.categories.shape[1]) // 2
     for item in range(len(gains)):
         gains[item] = relevance[item] + progress.bonus[item]
     for item in range(len(gains)):
@@ -138,8 +172,9 @@ def _advance(
     for rule, pace in enumerate(progress.pace):
         # Looking half an item ahead rounds the exposure to the nearest, not always down.
         owed = pace[SIGN] * (pace[OWED] + attention * (pace[SHARE] - 0.5))
-        size = max(pace[CLEARING] + pace[STEP] * owed / attention, 0.0) if pace[SIGN] else 0.0
+        size = max(pace[GAP] + pace[STEP] * owed / attention, 0.0) if pace[SIGN] else 0.0
         progress.multipliers[rule] = pace[SIGN] * size
+    draft.work[ALLOWED] += part
     _choose(pool, draft, progress, position)
     chosen = draft.slate[position]
     for rule, pace in enumerate(progress.pace):
@@ -149,6 +184,7 @@ def _advance(
 
 @compiled_in_place
 def _rules_that_decided(pool: Pool, draft: Draft, progress: Progress, position: int) -> int:
+    """A bit for each rule that kept the best item passed over from this position."""
     gains, merits, chosen = progress.gains, progress.merits, draft.slate[position]
     passed_over, place = chosen, position
     for later in range(position + 1, len(draft.slate)):
@@ -166,8 +202,8 @@ def _rules_that_decided(pool: Pool, draft: Draft, progress: Progress, position: 
         exchange(pool, draft, position, place)
     bits = 0
     for rule in range(len(pool.limits)):
-        lift = progress.multipliers[rule] * (pool.amounts[chosen, rule] - pool.amounts[passed_over, rule])
-        if lift > 0 or breach(pool, draft, rule, draft.totals[rule]) > 0:
+        push = progress.multipliers[rule] * (pool.amounts[chosen, rule] - pool.amounts[passed_over, rule])
+        if push > 0 or breach(pool, draft, rule, draft.totals[rule]) > 0:
             bits |= 1 << rule
     if place < 0:
         replace(pool, draft, position, chosen)
@@ -176,35 +212,60 @@ def _rules_that_decided(pool: Pool, draft: Draft, progress: Progress, position: 
     return bits
 
 
+@compiled_in_place
+def _hold_to_budget(pool: Pool, draft: Draft, progress: Progress) -> None:
+    """Makes the draft the slate with no objectives, and sets the least relevance by it."""
+    for item in range(len(pool.items)):
+        progress.bonus[item] = pool.bias[item]
+    enough = draft.work[SPENT] + SLATE_WORK // 3
+    for position in range(len(draft.slate)):
+        _advance(pool, draft, progress, position, pool.relevance, 0.0)
+        # A first plan that did not run out of work already has the slate's items.
+        if draft.work[SPENT] < enough and not draft.order_matters:
+            break
+    clear_profile(pool, progress.profile, draft.slate)
+    draft.least_relevance[0] = total_relevance(pool, draft) - len(draft.slate) * pool.budget - 1e-10
+
+
+@inlined
+def _can_overspend(pool: Pool, prices: Floats) -> bool:
+    is_priced = False
+    for price in prices:
+        is_priced |= price != 0
+    return is_priced and pool.budget < np.inf
+
+
 def slates_at(pool: Pool, prices: Floats) -> Ints:
     """The slate for each row of prices, on scores that do not change."""
-    return slates_and_reasons(pool[:], prices, False)[0]
+    return decode_at(pool[:], prices, False)[0]
 
 
 @compiled
-def slates_and_reasons(fields: tuple, prices: Floats, explains: bool) -> tuple[Ints, Floats, Ints]:
-    """`slates_at` for a pool's fields, with the last slate's `multipliers` and `forced` if it `explains`.
+def decode_at(fields: tuple, prices: Floats, explains: bool) -> tuple[Ints, Floats, Ints, int]:
+    """`slates_at` for a pool's fields, the last slate's `multipliers` and `forced`, and the work spent.
 
     The tuple is plain, because numba takes longer to recognise a named one than to decode a position.
     """
     pool = Pool(*fields)
     k, draft, progress = len(pool.plan), draft_of(pool, pool.plan), _progress_for(pool)
-    slates, multipliers, forced = (
-        np.empty((len(prices), k), np.int64),
-        np.empty((k, len(pool.limits))),
-        np.zeros(k, np.int64),
-    )
+    slates, unpriced, least = np.empty((len(prices), k), np.int64), pool.plan, -np.inf
+    multipliers, forced = np.empty((k, len(pool.limits))), np.zeros(k, np.int64)
     for row in range(len(prices)):
+        is_held = _can_overspend(pool, prices[row])
         if row:
             clear_profile(pool, progress.profile, draft.slate)
-            restart(pool, draft, pool.plan)
+            restart(pool, draft, unpriced if is_held else pool.plan)
+        if is_held and least == -np.inf:
+            _hold_to_budget(pool, draft, progress)
+            unpriced, least = draft.slate.copy(), draft.least_relevance[0]
+        draft.least_relevance[0] = least if is_held else -np.inf
         _set_prices(pool, progress, prices[row])
         for position in range(k):
             _advance(pool, draft, progress, position, pool.relevance, prices[row, -1])
             if explains:
                 _explain(pool, draft, progress, position, multipliers, forced)
             slates[row, position] = draft.slate[position]
-    return slates, multipliers, forced
+    return slates, multipliers, forced, draft.work[SPENT]
 
 
 @compiled_in_place
@@ -213,15 +274,22 @@ def _explain(
 ) -> None:
     for rule, multiplier in enumerate(progress.multipliers):
         multipliers[position, rule] = multiplier
-    if len(pool.limits):
+    # Explaining must not change the slate, so it has a meter of its own.
+    spent = draft.work[SPENT]
+    if len(pool.limits) and draft.work[EXPLAINING] < SLATE_WORK:
         forced[position] = _rules_that_decided(pool, draft, progress, position)
+    draft.work[EXPLAINING] += draft.work[SPENT] - spent
+    draft.work[SPENT] = spent
 
 
 @compiled
 def start(pool: Pool, prices: Floats) -> tuple[Draft, Progress]:
-    progress = _progress_for(pool)
+    """A slate that is ready for `pick` at its first position."""
+    draft, progress = draft_of(pool, pool.plan), _progress_for(pool)
+    if _can_overspend(pool, prices):
+        _hold_to_budget(pool, draft, progress)
     _set_prices(pool, progress, prices)
-    return draft_of(pool, pool.plan), progress
+    return draft, progress
 
 
 @compiled_in_place

@@ -8,7 +8,19 @@ from slatepace.engine.arrays import Floats, Ints, Mask
 
 OPEN, SHOWN, BARRED = 0, 1, 2
 NO_CATEGORY, UNCATEGORISED = 0, 1
-BY_ROW = ("items", "relevance", "bias", "traits", "categories", "category_weight", "amounts", "keys", "kinds")
+# In relevance. Each far outweighs those before it, so a shown item returns only to fill a slate or a quota.
+LEAST_RELEVANCE, LARGEST_LIFT, READY_MADE_LIFT, SHOWN_PENALTY = -1e3, 2e3, 1e4, 1e6
+BY_ROW = (
+    "items",
+    "relevance",
+    "bias",
+    "traits",
+    "categories",
+    "category_weight",
+    "amounts",
+    "keys",
+    "classes",
+)
 
 
 class Features(NamedTuple):
@@ -32,9 +44,18 @@ class Features(NamedTuple):
 
 
 class Pool(NamedTuple):
-    """Best first. A score is `floor + unit × relevance`, and the best k have a mean relevance of 1.
+    """One request's shortlisted candidates, a row each and best first, with its rules and a plan.
 
-    `plan` is a slate that keeps `limits`, which are those `asked` wherever the candidates allow it.
+    Attributes:
+        items: Each row's index among the candidates.
+        relevance: A score is `floor + unit × relevance`, and the best k have a mean relevance of 1.
+        bias: Lifts and the penalty on shown items. They steer the slate, and count toward no budget.
+        traits, categories: As in `Features`. `category_weight` scales a row's categories to unit length.
+        amounts, keys, key_rule, classes, is_count: As in `RuleArrays`.
+        asked: The rules' limits, as asked.
+        limits: The same, widened where the candidates cannot meet them.
+        plan: The rows of a slate that keeps `limits`.
+        budget: The most mean relevance that objectives may spend.
     """
 
     items: Ints
@@ -46,13 +67,14 @@ class Pool(NamedTuple):
     amounts: Floats
     keys: Ints
     key_rule: Ints
-    kinds: Ints
+    classes: Ints
     is_count: Mask
     asked: Floats
     limits: Floats
     plan: Ints
     floor: float
     unit: float
+    budget: float
 
     def part(self, rows: Ints) -> "Pool":
         """Some rows, in rising order, which must include the plan's."""

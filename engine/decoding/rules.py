@@ -1,7 +1,7 @@
 """Rules on a slate, as arrays over the candidates."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from slatepace.schemas.errors import PolicyError
 from slatepace.schemas.policy import DEFAULT_ETA
 
 # Columns of a table of limits. A cap's total is its number of excess items, so every rule bounds a total.
-LOW, HIGH, FIRST, END, SPAN, CAP, ETA = range(7)
+LOW, HIGH, FIRST, END, SPAN, CAP, ETA, HARD = range(8)
 MAX_RULES = 62
 AMOUNT_BANDS = 4
 
@@ -28,6 +28,7 @@ class Bound(NamedTuple):
         first: The first position that counts, from 1.
         last: The last position that counts. By default the slate's last.
         eta: How firmly the matching items are spread through the slate. Near 0 they sink to the end.
+        hard: Makes the slate shorter rather than pass `at_most`. `decode_slate` sets it for a maximum of 0.
 
     `decode_slate` checks the rule, and raises `PolicyError` for a faulty one.
 
@@ -42,6 +43,7 @@ class Bound(NamedTuple):
     first: int = 1
     last: int | None = None
     eta: float = DEFAULT_ETA
+    hard: bool = False
 
 
 class Cap(NamedTuple):
@@ -54,6 +56,7 @@ class Cap(NamedTuple):
         within: Applies the limit to every run of this many positions, and not to the whole slate.
         last: The last position that counts. By default the slate's last.
         eta: The step size of `spdd-paper`. The default decoder ignores it.
+        hard: Makes the slate shorter rather than pass `at_most`. `decode_slate` sets it for a maximum of 0.
 
     `decode_slate` checks the rule, and raises `PolicyError` for a faulty one.
 
@@ -67,9 +70,12 @@ class Cap(NamedTuple):
     within: int | None = None
     last: int | None = None
     eta: float = DEFAULT_ETA
+    hard: bool = False
 
 
 Rule = Bound | Cap
+# The table of limits in a slate of a given length. Shares are of the slate as served, so it can vary.
+LimitsAt = Callable[[int], Floats]
 
 
 class RuleArrays(NamedTuple):
@@ -82,20 +88,21 @@ class RuleArrays(NamedTuple):
     amounts: Floats
     keys: Ints
     key_rule: Ints
-    kinds: QuotaClasses
+    classes: QuotaClasses
     is_count: Mask
 
     def of(self, candidates: Ints) -> "RuleArrays":
         amounts, keys = self.amounts.take(candidates, axis=0), self.keys.take(candidates, axis=0)
         return self._replace(
-            amounts=amounts, keys=keys, kinds=QuotaClasses.of(self.kinds.labels.take(candidates))
+            amounts=amounts, keys=keys, classes=QuotaClasses.of(self.classes.labels.take(candidates))
         )
 
 
 def columns_of(rules: Sequence[Rule], size: int) -> RuleArrays:
+    """The rules as arrays over `size` candidates."""
     if len(rules) > MAX_RULES:
         raise PolicyError(f"{len(rules)} rules are more than the limit of {MAX_RULES}")
-    amounts, kinds = np.zeros((size, len(rules))), np.zeros(size, np.int64)
+    amounts, classes = np.zeros((size, len(rules))), np.zeros(size, np.int64)
     is_count = np.zeros(len(rules), bool)
     keys, key_rule, keys_used = [np.empty((size, 0), np.int64)], [], 0
     for index, rule in enumerate(rules):
@@ -112,23 +119,47 @@ def columns_of(rules: Sequence[Rule], size: int) -> RuleArrays:
         amounts[:, index] = column
         is_count[index] = ((column == 0) | (column == 1)).all()
         bands = column.astype(np.int64) if is_count[index] else _bands(amounts[:, index])
-        kinds = np.unique(kinds * (AMOUNT_BANDS + 1) + bands, return_inverse=True)[1]
+        classes = (_dense(classes) if classes.max(initial=0) > 2**59 else classes) * (
+            AMOUNT_BANDS + 1
+        ) + bands
     return RuleArrays(
-        amounts, np.hstack(keys), np.array(key_rule, np.int64), QuotaClasses.of(kinds), is_count
+        amounts, np.hstack(keys), np.array(key_rule, np.int64), QuotaClasses.of(_dense(classes)), is_count
     )
 
 
+def _dense(labels: Ints) -> Ints:
+    return np.unique(labels, return_inverse=True)[1]
+
+
 def _bands(amounts: Floats) -> Ints:
+    """0 for an amount of zero, and otherwise its quartile, from 1."""
     edges = np.quantile(amounts[amounts != 0], np.arange(1, AMOUNT_BANDS) / AMOUNT_BANDS)
     return np.where(amounts == 0, 0, 1 + np.searchsorted(edges, amounts))
 
 
 def limits_of(rules: Sequence[Rule], k: int) -> Floats:
-    limits = np.zeros((len(rules), ETA + 1))
+    """The table of limits in a slate of k, with a row for each rule."""
+    limits = np.zeros((len(rules), HARD + 1))
     for row, rule in zip(limits, rules, strict=True):
-        end = min(rule.last or k, k)
+        end, is_hard = min(rule.last or k, k), rule.hard and rule.at_most < math.inf
         if isinstance(rule, Cap):
-            row[:] = -math.inf, 0, 0, end, min(rule.within or end, end), rule.at_most, rule.eta
+            row[:] = (
+                -math.inf,
+                0,
+                0,
+                end,
+                max(min(rule.within or end, end), 1),
+                rule.at_most,
+                rule.eta,
+                is_hard,
+            )
         else:
-            row[:] = rule.at_least, rule.at_most, min(rule.first - 1, end), end, 0, 0, rule.eta
+            row[:] = rule.at_least, rule.at_most, min(rule.first - 1, end), end, 0, 0, rule.eta, is_hard
     return limits
+
+
+def hard_maximums(limits: Floats) -> Floats:
+    """The table with no minimum, and with every rule that is not hard switched off."""
+    kept = np.where(limits[:, [HARD]], limits, 0)
+    kept[:, LOW] = -math.inf
+    return kept

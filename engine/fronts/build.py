@@ -9,7 +9,7 @@ from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.decoding.objectives import measure
 from slatepace.engine.decoding.pool import Pool
 from slatepace.engine.fronts.moead import Genomes, Search, weight_vectors
-from slatepace.engine.fronts.prices import PriceEncoding, deviations
+from slatepace.engine.fronts.prices import PriceEncoding, affordable_sample, deviations
 from slatepace.engine.fronts.slates import SlateEncoding
 from slatepace.schemas.errors import SettingsError
 
@@ -32,9 +32,10 @@ def price_front(
     last_prices: Floats | None = None,
     generations: int = 4,
 ) -> Points:
-    """The prices whose slates trade the objectives off best over these pools, within the budget."""
-    spreads = deviations(pools)
-    movable = objectives[spreads[objectives] > 0]
+    """The prices whose slates trade the objectives off best over these pools, each within the budget."""
+    sample = affordable_sample([pool._replace(budget=float(budget)) for pool in pools])
+    spreads, pools = deviations(sample or pools[:1]), sample or pools[:1]
+    movable = objectives[(spreads[objectives] > 0) & bool(sample)]
     encoding, genomes = PriceEncoding(pools, movable, spreads, budget), np.zeros((1, len(movable)))
     if len(movable):
         warm_start = None if last_prices is None else encoding.genomes(last_prices)
@@ -82,7 +83,9 @@ def slate_front(
     objectives, last = np.asarray(objectives), pool.traits.shape[1] + 1
     if not len(objectives) or objectives.min() < 0 or objectives.max() > last:
         raise SettingsError(f"objectives must be some of the numbers 0 to {last}, not {objectives.tolist()}")
-    encoding = SlateEncoding(pool, objectives, budget)
+    if not len(pool.plan):
+        return Points(pool.plan[None], measure(pool, pool.plan[None]))
+    encoding = SlateEncoding(pool._replace(budget=float(budget)), objectives, budget)
     search = Search(encoding, weight_vectors(len(objectives), subproblems), rng, points)
     for _ in range(generations):
         search.step()

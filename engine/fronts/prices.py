@@ -6,14 +6,31 @@ import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.decoding.objectives import measure
-from slatepace.engine.decoding.paced import slates_at
+from slatepace.engine.decoding.paced import decode_at, slates_at
 from slatepace.engine.decoding.pool import Pool
 from slatepace.engine.fronts.moead import Population
 
-SEED_ROUNDS = 3
-MUTATION = 0.15
+# A first price, in roots of the budget. What prices spend grows about as their square.
+SEED_PRICE = 2.5
+# Deviations of the logarithm of each price, and of all of an individual's prices together.
+MUTATION, RESCALING = 0.15, 0.6
 # Past this, in relevance for one deviation of an objective, a higher price buys nothing more.
 HIGHEST_PRICE = 50.0
+# The most work to decode a sample at one row of prices. A front takes about 250 rows.
+SAMPLE_WORK, MOST_SKIPPED = 2_000_000, 3
+
+
+def affordable_sample(pools: Sequence[Pool]) -> list[Pool]:
+    """As many of the pools as SAMPLE_WORK allows, so that a few huge requests cannot hold up a front."""
+    sample, left, skipped = [], SAMPLE_WORK, 0
+    for pool in (pool for pool in pools if len(pool.plan)):
+        work = decode_at(pool[:], np.ones((1, pool.traits.shape[1] + 1)), False)[-1]
+        if work <= left:
+            sample.append(pool)
+            left -= work
+        elif (skipped := skipped + 1) == MOST_SKIPPED:
+            break
+    return sample
 
 
 def deviations(pools: Sequence[Pool]) -> Floats:
@@ -45,7 +62,6 @@ class PriceEncoding:
     def __init__(self, pools: Sequence[Pool], objectives: Ints, spreads: Floats, budget: float) -> None:
         self._pools, self._objectives, self._spreads, self._budget = pools, objectives, spreads, budget
         self._measured: dict[bytes, Floats] = {}
-        self.unpriced = self.measures(np.zeros((1, len(objectives))))[0]
 
     def prices(self, genomes: Floats) -> Floats:
         prices = np.zeros((len(genomes), len(self._spreads)))
@@ -62,22 +78,20 @@ class PriceEncoding:
             self._measured.update(zip(unseen, means, strict=True))
         return np.array([self._measured[genome.tobytes()] for genome in genomes])
 
-    def _spent(self, genomes: Floats) -> Floats:
-        return 1 - share_kept(self.measures(genomes)[:, -1], self.unpriced[-1])
-
     def seed(self, weights: Floats, rng: np.random.Generator) -> Floats:
-        """Prices in proportion to the weights, scaled to the budget: their cost grows about as a square."""
-        genomes = weights / np.linalg.norm(weights, axis=1, keepdims=True) * np.sqrt(self._budget)
-        for _ in range(SEED_ROUNDS):
-            room = 0.93 * self._budget / np.maximum(self._spent(genomes), 1e-9)
-            genomes = np.minimum(genomes * np.clip(np.sqrt(room), 0.2, 5)[:, None], HIGHEST_PRICE)
-        return genomes
+        """Prices in proportion to the weights, high enough to use most of the budget."""
+        size = np.minimum(
+            SEED_PRICE * self._budget**0.5 * rng.lognormal(0, RESCALING, (len(weights), 1)), HIGHEST_PRICE
+        )
+        return size * weights / np.linalg.norm(weights, axis=1, keepdims=True)
 
     def vary(self, mothers: Floats, fathers: Floats, rng: np.random.Generator) -> Floats:
         children = mothers + rng.uniform(-0.25, 0.75, (len(mothers), 1)) * (fathers - mothers)
-        children *= rng.lognormal(0, MUTATION, children.shape)
+        children *= rng.lognormal(0, MUTATION, children.shape) * rng.lognormal(
+            0, RESCALING, (len(children), 1)
+        )
         return np.clip(children, 0, HIGHEST_PRICE)
 
     def evaluate(self, genomes: Floats) -> Population:
-        excess = np.maximum(self._spent(genomes) - self._budget, 0)
-        return Population(genomes, self.measures(genomes)[:, self._objectives], excess)
+        # The decoder keeps each slate within its pool's budget.
+        return Population(genomes, self.measures(genomes)[:, self._objectives], np.zeros(len(genomes)))

@@ -4,7 +4,15 @@ import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.compiled import compiled
-from slatepace.engine.decoding.draft import breach_if_replaced, draft_of, replace, restart, total_breach
+from slatepace.engine.decoding.draft import (
+    ALLOWED,
+    SPENT,
+    breach_if_replaced,
+    draft_of,
+    replace,
+    restart,
+    total_breach,
+)
 from slatepace.engine.decoding.objectives import measure
 from slatepace.engine.decoding.paced import slates_at
 from slatepace.engine.decoding.pool import Pool
@@ -13,7 +21,7 @@ from slatepace.engine.decoding.shortlist import shortlist
 from slatepace.engine.fronts.moead import Population
 from slatepace.engine.fronts.prices import PriceEncoding, deviations, share_kept
 
-ATTEMPTS = 8
+ATTEMPTS, CHILD_WORK = 8, 100_000
 LARGE_POOL = 1000
 
 
@@ -24,6 +32,7 @@ def _children(pool: Pool, mothers: Ints, fathers: Ints, dice: Floats) -> Ints:
     draft = draft_of(pool, mothers[0])
     for child in range(len(children)):
         restart(pool, draft, mothers[child])
+        draft.work[ALLOWED] = draft.work[SPENT] + CHILD_WORK
         for attempt in range(ATTEMPTS):
             source, place, second_place, pick, second_pick, luck = dice[child, attempt]
             position, second_position = int(place * k), int(second_place * k)
@@ -50,11 +59,11 @@ def _children(pool: Pool, mothers: Ints, fathers: Ints, dice: Floats) -> Ints:
 
 def _slates_of_the_best(pool: Pool, prices: Floats) -> Ints:
     """Decodes only the items that make the shortlist at some row of prices."""
-    is_open, kinds = np.zeros(len(pool.items), np.int8), QuotaClasses.of(pool.kinds)
+    is_open, classes = np.zeros(len(pool.items), np.int8), QuotaClasses.of(pool.classes)
     terms, is_listed = np.array([*pool.traits.T, pool.relevance]), np.zeros(len(pool.items), bool)
     is_listed[pool.plan] = True
     for weights in np.column_stack([prices[:, :-1], np.ones(len(prices))]):
-        is_listed[shortlist(weights @ terms, is_open, pool.relevance, kinds, len(pool.plan))] = True
+        is_listed[shortlist(weights @ terms, is_open, pool.relevance, classes, len(pool.plan))] = True
     rows = np.flatnonzero(is_listed)
     return rows[slates_at(pool.part(rows), prices)]
 

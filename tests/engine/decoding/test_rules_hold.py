@@ -2,53 +2,12 @@
 
 import itertools
 import math
-from collections import Counter
 
 import numpy as np
 import pytest
 
-from slatepace.engine.decoding import Bound, Cap, decode_slate, exact
-
-
-def breach(rule, slate):
-    window = list(slate[: rule.last])
-    if isinstance(rule, Bound):
-        total = sum(float(rule.amounts[item]) for item in window[rule.first - 1 :])
-        return round(max(rule.at_least - total, 0) + max(total - rule.at_most, 0), 6)
-    span = min(rule.within or len(window), len(window))
-    excess = 0
-    for start in range(len(window) - span + 1):
-        counts = Counter(key for key in rule.keys[window[start : start + span]].ravel() if key >= 0)
-        excess += sum(max(count - rule.at_most, 0) for count in counts.values())
-    return excess
-
-
-def breaches(rules, slate):
-    return [breach(rule, slate) for rule in rules]
-
-
-def count_rule(rng, size, k):
-    low, high = sorted(rng.integers(0, k + 1, 2))
-    sides = [{"at_least": low}, {"at_most": high}, {"at_least": low, "at_most": high}]
-    return Bound(rng.random(size) < rng.uniform(0.2, 0.7), **sides[rng.integers(3)])
-
-
-def rich_rule(rng, size, k):
-    matches, position = rng.random(size) < 0.4, int(rng.integers(1, k + 1))
-    authors = rng.integers(-1, 3, size)
-    genres = np.where(rng.random((size, 3)) < 0.4, np.arange(3), -1)
-    choices = [
-        count_rule(rng, size, k),
-        Bound(matches, at_least=1, first=position, last=position),
-        Bound(matches, at_least=rng.integers(1, position + 1), last=position),
-        Bound(rng.integers(1, 60, size) * 1.5, at_most=rng.integers(20, 50) * k),
-        Bound(rng.normal(size=size).round(2) * matches, at_least=0.5),
-        Cap(authors, rng.integers(1, 3)),
-        Cap(authors, 1, within=2),
-        Cap(authors, 1, last=position),
-        Cap(genres, 2),
-    ]
-    return choices[rng.integers(len(choices))]
+from slatepace.engine.decoding import Bound, Cap, decode_slate
+from support.slate_rules import breaches, count_rule, rich_rule
 
 
 def check(rules, slate, every_slate, k):
@@ -101,17 +60,12 @@ def test_a_sum_that_is_hard_to_meet_is_settled_on_the_items_best_for_it():
 
 
 @pytest.mark.parametrize("bounds", [{"at_most": 400}, {"at_least": 100, "at_most": 400}, {"at_least": 2500}])
-def test_a_sum_out_of_reach_gives_the_solver_few_of_the_candidates(bounds, monkeypatch):
-    unknowns, solve = [], exact.milp
-    monkeypatch.setattr(
-        exact, "milp", lambda costs, **rest: unknowns.append(len(costs)) or solve(costs, **rest)
-    )
+def test_a_sum_out_of_reach_gets_the_items_that_come_nearest(bounds):
     rng = np.random.default_rng(0)
     values, is_indie = rng.uniform(30, 100, 10_000), rng.random(10_000) < 0.5
     rules = [Bound(is_indie, at_least=2), Cap(rng.integers(1000, size=10_000), 2), Bound(values, **bounds)]
     nearest = np.argsort(values if "at_most" in bounds else -values)[:20]
     assert sorted(decode_slate(rng.random(10_000), 20, rules).items) == sorted(nearest)
-    assert 0 < max(unknowns) < 100
 
 
 def test_of_the_slates_that_come_equally_near_a_sum_the_most_relevant_is_served():
@@ -141,6 +95,47 @@ def test_rules_reach_past_the_shortlist():
     assert sorted(slate.items) == [start + offset for start in range(0, 5000, 1000) for offset in (0, 1)]
     minutes = np.where(np.arange(5000) == 4321, 1000.0, 1 + np.arange(5000) % 7)
     assert 4321 in decode_slate(scores, 10, [Bound(minutes, at_least=900)]).items
+
+
+@pytest.mark.parametrize("outlier", [2147483647, 1e15, -1e15])
+def test_one_huge_amount_loosens_no_sum(outlier):
+    values = np.array([20, 11, 10.5, 9.5, outlier])
+    slate = decode_slate([5, 4, 3, 2, 1], 2, [Bound(values, 0, 30)])
+    assert slate.items.tolist() == [0, 3] and slate.outcomes[0][1:3] == (29.5, True)
+    assert not decode_slate([5, 4, 3, 2, 1], 2, [Bound(values, 0, 19.9)]).outcomes[0].met
+
+
+def test_a_sum_is_exact_to_the_rounding_of_its_total():
+    assert decode_slate([2, 1], 2, [Bound([0.1, 0.2], at_most=0.3)]).outcomes[0].met
+    assert not decode_slate([2, 1], 2, [Bound([1e15, 1], at_most=1e15)]).outcomes[0].met
+
+
+def test_sums_of_extreme_amounts_match_brute_force():
+    for seed in range(300):
+        rng, size, k = np.random.default_rng(seed), 7, 3
+        amounts = np.where(
+            rng.random(size) < 0.3, rng.choice([2**31 - 1, 1e14, -1e14], size), rng.integers(1, 30, size)
+        )
+        rules = [Bound(amounts, *sorted(rng.integers(1, 60, 2))), rich_rule(rng, size, k)]
+        check(rules, decode_slate(rng.random(size), k, rules), itertools.permutations(range(size), k), k)
+
+
+@pytest.mark.parametrize("others", [0, 200])
+def test_of_two_slates_with_equal_totals_the_one_with_the_best_item_is_served(others):
+    caps = [Cap([*keys, *[None] * others], 1) for keys in ("aabb", "abab")]
+    assert decode_slate([4, 3, 2, 1, *[0] * others], 2, caps).items.tolist() == [0, 3]
+
+
+def test_ties_go_to_the_best_item_under_any_caps():
+    ties = 0
+    for seed in range(400):
+        rng, scores = np.random.default_rng(seed), np.arange(7.0, 0, -1)
+        rules = [Cap(rng.integers(0, 3, 7), 1) for _ in range(3)]
+        allowed = [s for s in itertools.combinations(range(7), 2) if not any(breaches(rules, s))]
+        best = [s for s in allowed if sum(s) == min(map(sum, allowed))]
+        ties += len(best) > 1
+        assert not best or tuple(decode_slate(scores, 2, rules).items) == min(best)
+    assert ties > 20
 
 
 def test_an_unmet_rule_says_why():

@@ -59,19 +59,18 @@ def test_slates_reach_the_enumerated_front(seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_prices_reach_the_front_of_a_fine_grid(seed):
     rng = np.random.default_rng(seed)
-    pools = [random_pool(rng, 30, 5) for _ in range(8)]
+    pools = [random_pool(rng, 30, 5)._replace(budget=0.05) for _ in range(8)]
     grid = np.array([[a, b, 0] for a in np.linspace(0, 2, 80) for b in np.linspace(0, 2, 80)])
     everything = np.mean([measure(pool, slates_at(pool, grid)) for pool in pools], axis=0)
-    affordable = everything[everything[0, -1] - everything[:, -1] <= 0.05]
     found = price_front(pools, np.arange(2), 0.05, rng, generations=30)
     assert found.measures[0, -1] - found.measures[:, -1].min() <= 0.05
-    assert share_of_hypervolume(found.measures[:, :2], affordable[:, :2]) > 0.99
+    assert share_of_hypervolume(found.measures[:, :2], everything[:, :2]) > 0.99
 
 
 @pytest.mark.parametrize("rule", ["best_weighted_sum", "nearest_subproblem"])
 def test_moving_a_preference_toward_an_objective_raises_it_on_other_pools(rule):
     rng = np.random.default_rng(0)
-    pools = [random_pool(rng, 120, 10, wanted=4) for _ in range(140)]
+    pools = [random_pool(rng, 120, 10, wanted=4)._replace(budget=0.05) for _ in range(140)]
     front = price_front(pools[:40], OBJECTIVES, 0.05, rng)
     selector = PointSelector(
         front.measures[:, :3], 1 + front.measures[:, -1] - front.measures[0, -1], 0.05, np.zeros(3)

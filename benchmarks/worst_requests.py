@@ -84,4 +84,6 @@ def rows(quick=False):
 
 
 if __name__ == "__main__":
-    print(table(rows()))
+    print(table([]))
+    for row in rows():
+        print(row.line(), flush=True)

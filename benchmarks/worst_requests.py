@@ -65,22 +65,20 @@ def cost(case):
 
 
 def rows(quick=False):
-    # A process for each, so that one case's peak does not hide the next one's.
-    with ProcessPoolExecutor(1, max_tasks_per_child=1) as processes:
-        for case in list(CASES)[: 1 if quick else None]:
-            seconds, megabytes = processes.submit(cost, case).result()
-            work = f"{case}, {CASES[case][0]:,} candidates"
-            yield Row(
-                f"{work}: CPU", f"{seconds:.2f} s", f"{MOST_SECONDS} s", seconds / MOST_SECONDS, 1, True
-            )
-            yield Row(
-                f"{work}: memory",
-                f"{megabytes:.0f} MB",
-                f"{MOST_MEGABYTES} MB",
-                megabytes / MOST_MEGABYTES,
-                1,
-                True,
-            )
+    for case in list(CASES)[: 1 if quick else None]:
+        # A process for each, so that one case's peak does not hide the next one's.
+        with ProcessPoolExecutor(1) as process:
+            seconds, megabytes = process.submit(cost, case).result()
+        work = f"{case}, {CASES[case][0]:,} candidates"
+        yield Row(f"{work}: CPU", f"{seconds:.2f} s", f"{MOST_SECONDS} s", seconds / MOST_SECONDS, 1, True)
+        yield Row(
+            f"{work}: memory",
+            f"{megabytes:.0f} MB",
+            f"{MOST_MEGABYTES} MB",
+            megabytes / MOST_MEGABYTES,
+            1,
+            True,
+        )
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """`slatepace demo`."""
 
+import multiprocessing
 from typing import TYPE_CHECKING
 
 import typer
@@ -19,6 +20,8 @@ def demo(seed: Seed = 0) -> None:
 
     from slatepace.backtest.audience import START, Audience
     from slatepace.backtest.training import train_model
+    from slatepace.engine.models.sasrec import SasrecScorer
+    from slatepace.engine.models.scorer import Model
     from slatepace.engine.models.settings import TrainSettings
     from slatepace.files.log import Log
     from slatepace.ranking.answer import Answer
@@ -26,7 +29,11 @@ def demo(seed: Seed = 0) -> None:
     from slatepace.schemas.policy import Policy
     from slatepace.schemas.rules import Quota
     from slatepace.streams.local.pipeline import Pipeline
+    from slatepace.streams.warm_up import warm_up
 
+    # On a first run, the code for serving is compiled on another core while the model trains.
+    untrained = Model(SasrecScorer.untrained(["a", "b"], TrainSettings()))
+    multiprocessing.get_context("spawn").Process(target=warm_up, args=(untrained,), daemon=True).start()
     audience, settings = Audience(seed=seed), TrainSettings(width=32, blocks=1, epochs=12, seed=seed)
     log = Log.of(audience.visits(PAST_VISITS), audience.items)
     with training_progress(settings.epochs) as on_epoch:

@@ -125,9 +125,10 @@ def main(size):
     print(f"memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB")
 
     snapshot, asked = ranker._pipeline.snapshot, fields()
-    query = Query.of(Request(request_id="r", **asked), User(), snapshot)
     times = {name: [] for name in ("plain", "a new item, then one", "a withdrawal, then one", "stale")}
-    for number in range(30):
+    for number in range(60):
+        query = Query.of(Request(request_id="r", **fields()), User(), snapshot)
+        rank([query, query._replace(is_stale=True)], snapshot)
         times["plain"].append(timed(rank, [query], snapshot))
         times["stale"].append(timed(rank, [query._replace(is_stale=True)], snapshot))
         for name, edit, given in (
@@ -170,6 +171,9 @@ def outsized(size):
         for n, each in enumerate(ids[:100_000])
     ]
     yield "100,000 candidates with fields", {"candidates": own, "filter": {"a": {"gt": 5}}}
+    own = [{"item_id": n, **dict.fromkeys("abcd", n / 8)} for n in range(100_000)]
+    match = {name: {"not": 1} for name in "abcd"}
+    yield "100,000 candidates with 400,000 labels", {"candidates": own, "filter": match}
 
 
 if __name__ == "__main__":

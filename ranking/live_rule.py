@@ -27,43 +27,52 @@ class LiveRule:
 
     def at(self, catalogue: Catalogue, minute: float) -> Rule:
         if self.rule is None or self._rows != catalogue.rows or (self._reads_age and minute != self._minute):
-            self._edited_rows(catalogue)
             self.rule = self._compiled(catalogue, minute)
-        while self._version != catalogue.version:
-            if (rows := self._edited_rows(catalogue)) is None:
+            self._edited_rows(self.rule, catalogue)
+        while self._version != (version := catalogue.version):
+            if (rows := self._edited_rows(self.rule, catalogue)) is None:
                 self.rule = self._compiled(catalogue, minute)
             elif len(rows):
-                self._patch(
-                    self.rule, rows, Rule.of(self._spec, CandidateTable(catalogue, rows, {}, {}), minute)
-                )
+                part = type(self.rule)(self._spec, CandidateTable(catalogue, rows, {}, {}), minute)
+                self._patch(self.rule, rows, part)
             # Compiling may take a field's percentiles anew, which is one more change.
-            if not self._reader.is_behind:
-                self._version = catalogue.version
+            if not (self.rule.reads_percentiles and self._reader.is_behind):
+                self._version = version
         return self.rule
 
-    def _edited_rows(self, catalogue: Catalogue) -> Ints | None:
+    def _edited_rows(self, rule: Rule, catalogue: Catalogue) -> Ints | None:
         # A rare field's column lasts for as long as it is held.
         self._fields = [catalogue.field(name) for name in self._names]
         logs = [field.changes for field in self._fields]
+        if rule.reads_percentiles:
+            logs += [field.rankings for field in self._fields]
         return self._reader.changed_rows([*logs, catalogue.changes] if self._reads_age else logs)
 
     def _patch(self, rule: Rule, rows: Ints, part: Rule) -> None:
         for name, new in _arrays_of(part).items():
             whole = getattr(rule, name)
-            self.changes.note(rows[_differing(whole[rows], new)].tolist())
-            whole[rows] = new
+            if len(differing := _differing(whole[rows], new)):
+                self.changes.note(rows[differing].tolist())
+                whole[rows] = new
 
     def _compiled(self, catalogue: Catalogue, minute: float) -> Rule:
-        """The old rule if it is still right. Otherwise a new one, since a request may still hold the old."""
+        """The old rule, overwritten, so that its sets last; or a new one if the old cannot be overwritten."""
         rule, count = Rule.of(self._spec, catalogue, minute), self.changes.count
+        is_other_minute = self._reads_age and minute != self._minute
         self._rows, self._minute = catalogue.rows, minute
-        for name, new in _arrays_of(rule).items():
-            old = getattr(self.rule, name, None)
-            if old is None or old.shape != new.shape:
-                self.changes.note_all()
-            else:
-                self.changes.note_many(_differing(old, new))
-        return self.rule if self.rule and count == self.changes.count else rule
+        old, new = _arrays_of(self.rule) if self.rule else {}, _arrays_of(rule)
+        if self.rule is None or any(old[name].shape != new[name].shape for name in new):
+            self.changes.note_all()
+            return rule
+        for name in new:
+            self.changes.note_many(_differing(old[name], new[name]))
+        # An earlier request of the batch may still hold the rule as of its own minute.
+        if is_other_minute and count != self.changes.count:
+            return rule
+        for name in new:
+            old[name][:] = new[name]
+        vars(self.rule).update(vars(rule) | old)
+        return self.rule
 
 
 def _arrays_of(rule: Rule) -> dict[str, np.ndarray]:
@@ -71,4 +80,4 @@ def _arrays_of(rule: Rule) -> dict[str, np.ndarray]:
 
 
 def _differing(old: np.ndarray, new: np.ndarray) -> Ints:
-    return np.flatnonzero(old != new if old.ndim == 1 else (old != new).any(axis=1))
+    return (old != new if old.ndim == 1 else (old != new).any(axis=1)).nonzero()[0]

@@ -13,7 +13,7 @@ from slatepace.ranking.live_rule import LiveRule
 from slatepace.ranking.row_classes import RowClasses
 from slatepace.ranking.rules import Rule, SlateRule
 from slatepace.schemas.policy import MAX_QUOTAS, Policy
-from slatepace.schemas.rules import Boost, Exclusion, RuleSpec
+from slatepace.schemas.rules import Exclusion, RuleSpec
 from slatepace.state.cache import LruCache
 from slatepace.state.changes import ChangeLog, ChangeReader
 from slatepace.state.item_table import ItemTable
@@ -182,7 +182,7 @@ class RuleSet:
         if not self.boosts:
             return None
         # Percentiles move at every refresh, which would have each set's sum worked out again.
-        moving = [rule for rule in self.boosts if isinstance(rule.spec, Boost) and rule.spec.field]
+        moving = [rule for rule in self.boosts if rule.reads_percentiles]
         fixed = [rule for rule in self.boosts if rule not in moving]
 
         def total(rules: list[Rule], rows: Rows, start: Floats) -> Floats:

@@ -35,7 +35,7 @@ class Columns:
     def __init__(self, values_at: Callable[[int], Values]) -> None:
         self._values_at, self._rows = values_at, 1
         self._fields: WeakValueDictionary[str, Field] = WeakValueDictionary()
-        self._common: list[Field] = []
+        self._common: dict[str, Field] = {}
         self._recent: deque[Field] = deque(maxlen=MOST_RECENT)
         # By plain name: how items spell it and, unless it is common, their rows.
         self._spellings: dict[str, list[str]] = {}
@@ -62,6 +62,8 @@ class Columns:
 
     def field(self, name: str) -> Field:
         self._read_changes()
+        if name in self._common:
+            return self._common[name]
         # Every spelling that no item uses reads alike, and requests can make up any number of them.
         if (spellings := self._spellings.get(plain_name(name))) and name not in spellings:
             name = spellings[0]
@@ -115,7 +117,7 @@ class Columns:
                 return
             unbuilt = spellings
         if unbuilt and _are_labels(values.values()):
-            self._common += [self._fields.get(each) or self._built(each) for each in unbuilt]
+            self._common |= {each: self._fields.get(each) or self._built(each) for each in unbuilt}
         self._holders.pop(plain, None)
 
 

@@ -57,9 +57,8 @@ class Field:
         self.vocabulary: dict[str, int] = {}
         self._labels: list[str] = []
         self._labels_in_use = 0
-        self.codes = np.full((0, 1), -1, np.int32)
-        self.numbers = np.full(0, np.nan)
-        self.changes = ChangeLog()
+        self.codes, self.numbers = np.empty((0, 1), np.int32), np.empty(0)
+        self.changes, self.rankings = ChangeLog(), ChangeLog()
         # Once the field is ranked: its numbers in order as they then were, and each row's place among them.
         self.ordered: Floats = np.zeros(0)
         self.percentiles: Floats | None = None
@@ -124,7 +123,7 @@ class Field:
             order = np.argsort(self.numbers)[: np.count_nonzero(~np.isnan(self.numbers))]
             self.ordered, self.percentiles = self.numbers[order], np.zeros(len(self.numbers))
             self.percentiles[order] = percentiles_of(self.ordered, self.ordered)
-            self.changes.note_all()
+            self.rankings.note_all()
             self._ranked_at = self.changes.count
         return self.percentiles
 
@@ -144,9 +143,12 @@ class Field:
         wanted = [self.vocabulary[label] for label in map(label_of, values) if label in self.vocabulary]
         if not wanted:
             return np.zeros(rows, bool)
-        is_wanted = np.zeros(len(self.vocabulary) + 1, bool)
-        is_wanted[wanted] = True
-        hits = self.codes[:rows] == wanted[0] if len(wanted) == 1 else is_wanted.take(self.codes[:rows])
+        if len(wanted) == 1:
+            hits = self.codes[:rows] == wanted[0]
+        else:
+            is_wanted = np.zeros(len(self.vocabulary) + 1, bool)
+            is_wanted[wanted] = True
+            hits = is_wanted.take(self.codes[:rows])
         # numpy is slow to reduce short rows.
         return np.asarray(reduce(np.logical_or, hits.T) if hits.shape[1] < 16 else hits.any(axis=1))
 
@@ -167,5 +169,5 @@ def within_bounds(numbers: Floats, condition: Condition) -> Mask:
 def percentiles_of(values: Floats, ordered: Floats) -> Floats:
     """From 0 for the lowest of `ordered` to 1 for the highest. Equal values share their mean. NaN has 0."""
     ranks = (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right") - 1) / 2
-    shares = np.clip(ranks / (len(ordered) - 1), 0, 1) if len(ordered) > 1 else 0.5
+    shares = np.minimum(np.maximum(ranks / (len(ordered) - 1), 0), 1) if len(ordered) > 1 else 0.5
     return np.where(np.isnan(values), 0.0, shares)

@@ -23,6 +23,8 @@ class Rule:
     """
 
     kinds: ClassVar[list[type["Rule"]]] = []
+    # Whether it reads `items.percentiles`, which move for every item at a refresh.
+    reads_percentiles = False
 
     def __init_subclass__(cls) -> None:
         if "handles" in vars(cls):

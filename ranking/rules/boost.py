@@ -13,6 +13,7 @@ class BoostRule(Rule):
         super().__init__(spec, items, now)
         self._lifts = spec.lift * self.matches
         if spec.field:
+            self.reads_percentiles = True
             self.matches &= ~np.isnan(items.numbers(spec.field))
             self._lifts = spec.lift * self.matches * items.percentiles(spec.field)
 

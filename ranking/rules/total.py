@@ -10,6 +10,8 @@ from slatepace.state.item_table import ItemTable
 
 
 class TotalQuota(SlateRule):
+    reads_percentiles = True
+
     def __init__(self, spec: Quota, items: ItemTable, now: float) -> None:
         super().__init__(spec, items, now)
         self._covered = self.matches & has_field(items, spec.sum or "")

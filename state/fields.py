@@ -57,7 +57,8 @@ class Field:
         self.vocabulary: dict[str, int] = {}
         self._labels: list[str] = []
         self._labels_in_use = 0
-        self.codes, self.numbers = np.empty((0, 1), np.int32), np.empty(0)
+        self.codes: Ints = np.empty((0, 1), np.int32)
+        self.numbers: Floats = np.empty(0)
         self.changes, self.rankings = ChangeLog(), ChangeLog()
         # Once the field is ranked: its numbers in order as they then were, and each row's place among them.
         self.ordered: Floats = np.zeros(0)

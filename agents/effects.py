@@ -11,8 +11,11 @@ import msgspec
 from slatepace.agents.front import FrontAgent
 from slatepace.agents.preference import note_trial
 from slatepace.ranking.rank import Ranking
+from slatepace.ranking.rulebook import catalogue_rule
 from slatepace.schemas.fields import DAY
 from slatepace.schemas.inputs import Event, Request
+from slatepace.state.ledger import SlateCount
+from slatepace.state.snapshot import Snapshot
 from slatepace.state.tables import Tables
 
 
@@ -24,14 +27,20 @@ class StoredEffects(msgspec.Struct, omit_defaults=True, gc=False):
     now: float
     measures: dict[str, float] = {}
     lean: str | None = None
+    slots: int = 0
+    counts: list[SlateCount] = []
 
     @classmethod
     def of(cls, ranking: Ranking) -> Self:
         query, effects = ranking.slate.query, ranking.effects
-        return cls(query.variant.name, query.request.request_id, query.now, effects.measures, effects.lean)
+        served = query.variant.name, query.request.request_id, query.now
+        return cls(*served, effects.measures, effects.lean, effects.slots, effects.counts)
 
     def apply(self, user_id: str | None, tables: Tables, offset: int) -> None:
         """As the message at this inbox offset."""
+        if self.slots:
+            tables.traffic.ledger.add_slate(self.variant, self.now, self.slots, self.counts)
+            tables.has_traffic = True
         if self.measures:
             tables.partition_state.served.add(self.variant, int(self.now // DAY), self.measures)
             tables.has_served = True
@@ -46,12 +55,21 @@ class StoredEffects(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 def apply_at_once(ranking: Ranking, tables: Tables, fronts: FrontAgent) -> None:
-    """The effects that the next slate depends on, and those that are kept only in memory."""
+    """The effects that are kept only in memory."""
     query, effects = ranking.slate.query, ranking.effects
-    if effects.traffic:
-        tables.partition_state.traffic[query.variant.name] = effects.traffic
+    tables.traffic.add_samples(effects.offers)
     if effects.sample:
         fronts.note_pool(query.group, query.variant, effects.sample)
+
+
+def count_impression(event: Event, tables: Tables, snapshot: Snapshot) -> None:
+    """Adds an impression to each campaign that counts those of its item."""
+    catalogue, time = snapshot.catalogue, event.timestamp
+    for key, variant, campaign in snapshot.impression_campaigns:
+        row = catalogue.indices([event.item_id or ""])[0]
+        if campaign.is_active(time) and catalogue_rule(variant, campaign, catalogue, time).matches[row]:
+            tables.traffic.ledger.add_impression(key, time, campaign.starts_at, campaign.ends_at)
+            tables.has_traffic = True
 
 
 class ServedRequest(msgspec.Struct, omit_defaults=True, gc=False):

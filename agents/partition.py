@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from slatepace.agents import forgetting, group, preference
 from slatepace.agents.decode import RequestBatch
-from slatepace.agents.effects import ServedRequest, StoredEffects, apply_at_once
+from slatepace.agents.effects import ServedRequest, StoredEffects, apply_at_once, count_impression
 from slatepace.agents.front import FrontAgent
 from slatepace.agents.front_job import FrontJob
 from slatepace.agents.router import UserMessage
@@ -76,7 +76,7 @@ class Partition:
                     message,
                     self._user_of(message),
                     self.snapshot,
-                    self.tables.partition_state,
+                    self.tables.traffic,
                     None,
                     is_stale,
                 )
@@ -124,6 +124,8 @@ class Partition:
             guests = tables.guests(event.item_id or "")
             if guests.offset >= offset or preference.is_repeat(guests, event, is_inline):
                 return
+        if self.snapshot.impression_campaigns and event.type == "impression":
+            count_impression(event, tables, self.snapshot)
         if event.item_id is not None and (sums := tables.item(event.item_id)).offset < offset:
             group.count(sums, observation)
 
@@ -163,7 +165,7 @@ class Partition:
             is_barred = forgetting.is_barred(user, event.timestamp, event.timestamp)
             if not is_barred and not preference.is_repeat(user, event, True):
                 preference.learn(user, preference.observe(event, self.snapshot), self.snapshot)
-        return Query.of(request, user, self.snapshot, self.tables.partition_state, variant)
+        return Query.of(request, user, self.snapshot, self.tables.traffic, variant)
 
     def note_served(self, ranking: Ranking) -> None:
         """For a request that was answered outside the inbox, and whose `ServedRequest` is on its way."""

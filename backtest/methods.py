@@ -7,18 +7,28 @@ import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import block_diag
 
+from slatepace.agents.pacer import RulePacer
 from slatepace.backtest.cases import NO_PRICES, Case
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.decoding.loop import decode
 from slatepace.engine.decoding.paced import slates_at
 from slatepace.engine.decoding.paper import PaperDecoder
-from slatepace.engine.decoding.traffic import TrafficPace
+from slatepace.engine.decoding.pool import LEAST_RELEVANCE, OPEN, SHOWN
+from slatepace.engine.hashing import stable_hash
+from slatepace.engine.multipliers import offers_of, scale_of_lifts, spare_lifts
+from slatepace.ranking.rules.traffic import TrafficQuota
+from slatepace.ranking.traffic_effects import is_sampled
+from slatepace.schemas.rules import Quota
+from slatepace.state.catalogue import Catalogue
+from slatepace.state.ledger import SlateCount
+from slatepace.state.traffic import Sample, Traffic, TrafficPart
 
 # Cases, the level, and the method's own setting.
 Method = Callable[[Sequence[Case], float, Any], Iterator[Ints]]
 
 BANDIT_WEIGHTS = np.append(0, np.geomspace(0.1, 6.4, 13))
 CASES_PER_PROGRAMME = 50
+KEY = "promoted"
 
 
 def one_by_one(choose: Callable[[Case, float, Any], Ints]) -> Method:
@@ -52,11 +62,34 @@ def ours(case: Case, level: float, eta: float) -> Ints:
 
 
 def ours_over_traffic(cases: Sequence[Case], level: float, setting: None) -> Iterator[Ints]:
-    pace = TrafficPace.start()
-    for case in cases:
-        bias = case.pool.bias + pace.multiplier(case.pool.unit) * case.matches
-        rows = slates_at(case.pool._replace(bias=bias), NO_PRICES[None])[0]
-        pace.record(int(case.matches[rows].sum()), case.k, case.pool.unit, level, None)
+    """The pacer that serves traffic quotas, with the cases as one partition's requests."""
+    spec = Quota.model_validate({"name": KEY, "match": {"tags": KEY}, "min_share": level, "scope": "traffic"})
+    rule, traffic, pace, due_in = TrafficQuota(spec, Catalogue(), 0), Traffic(), None, 0
+    part = traffic.live[0] = TrafficPart()
+    pacer = RulePacer(KEY, traffic, partitions=1)
+    for number, case in enumerate(cases):
+        pool, draw, codes = case.pool, stable_hash(str(number)), case.matches[:, None] - 1
+        is_open = pool.bias > LEAST_RELEVANCE
+        lifts = None
+        if pace:
+            scale, states = scale_of_lifts(pace.usual_unit, pool.unit), np.where(is_open, OPEN, SHOWN)
+            lifts = pace.multipliers_of(rule.labels).lifts(codes, case.gains, states, draw, scale)
+        lifts = np.zeros(codes.shape) if lifts is None else lifts
+        merits = case.gains + lifts[:, 0]
+        kept = lifts[:, 0] - spare_lifts(merits, lifts[:, 0], _best(merits, case.k))
+        rows = slates_at(pool._replace(bias=pool.bias + kept), NO_PRICES[None])[0]
+        count = SlateCount(KEY, 0, -np.inf, np.inf, int(case.matches[rows].sum()), [])
+        part.ledger.add_slate(KEY, 0, case.k, [count])
+        if is_sampled(pace, draw):
+            is_served = np.bincount(rows, minlength=len(codes)) > 0
+            _, offers = offers_of(
+                merits[is_open], codes[is_open], lifts[is_open], is_served[is_open], case.k, case.k
+            )
+            part.add_samples({KEY: Sample(number, 0, case.k, pool.unit, 1, [], offers.tobytes())})
+        if (due_in := due_in - 1) <= 0:
+            pacer.requests_until_due(KEY)
+            pace = pacer.solve(rule, KEY, is_open)
+            due_in = pace.interval
         yield rows
 
 

@@ -51,9 +51,11 @@ def served_of(slate: DecodedSlate, main: DecodedSlate, rules: Mapping[str, Rule]
             unmet.add(name)
         if slate.decoded and rule in slate.rules.quotas:
             column = slate.rules.quotas.index(rule)
-            multipliers[name] = slate.decoded.multipliers[:, column] + slate.traffic_multipliers.get(
-                column, 0
-            )
+            multipliers[name] = slate.decoded.multipliers[:, column]
+        for own in slate.traffic:
+            if own.rule is rule:
+                multipliers[name] = own.at(places)
+                unmet.update([] if own.rule.outcome(own.pace).met else [name])
     measures = np.array([slate.measures.get(name, 0.0) for name in MEASURES])
     matches = {name: rule.covered[rows] for name, rule in rules.items()}
     return Served(

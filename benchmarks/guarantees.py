@@ -16,7 +16,7 @@ from slatepace.engine.fronts.build import price_front
 from slatepace.engine.fronts.prices import measured_at
 
 ETAS = np.geomspace(0.03, 30, 7)
-TRAFFIC, TRAFFIC_SHARE, PARTITIONS = 10_000, 0.3, 8
+TRAFFIC, TRAFFIC_SHARE = 10_000, 0.3
 OBJECTIVES = np.array([0, 2, 4])
 
 
@@ -56,18 +56,12 @@ def traffic(cases, shifts, rng):
     drawn = rng.integers(len(cases), size=TRAFFIC)
     if shifts:
         drawn[TRAFFIC // 2 :] //= 2
-    stream, odds = [cases[index] for index in liking[drawn]], 1 / np.arange(1, PARTITIONS + 1)
+    stream = [cases[index] for index in liking[drawn]]
     # The news log's short lists cannot supply 30%.
     target = (
         TRAFFIC_SHARE if judged(stream, methods.fixed_weight(stream, 1, ("score", 50)))[0] > 0.5 else 0.18
     )
-    owners = rng.choice(PARTITIONS, TRAFFIC, p=odds / odds.sum())
-    parts = [
-        [case for case, owner in zip(stream, owners, strict=True) if owner == each]
-        for each in range(PARTITIONS)
-    ]
-    slates = [rows for part in parts for rows in methods.ours_over_traffic(part, target, None)]
-    share, relevance = judged([case for part in parts for case in part], slates)
+    share, relevance = judged(stream, methods.ours_over_traffic(stream, target, None))
 
     def fixed(weight):
         return judged(stream, methods.fixed_weight(stream, target, ("score", weight)))

@@ -1,5 +1,7 @@
 """Every decoding method on the three real logs, at quota levels from 10% to 70%. Prints the docs' tables."""
 
+import numpy as np
+
 from real_logs import parser, promoting, setup
 from slatepace.backtest.report import write_findings
 from slatepace.backtest.study import run_backtest
@@ -21,6 +23,21 @@ def gap(found):
     if not found or found.low == found.high:
         return "–"
     return f"**{found.value:+.4f}**" if found.low > 0 or found.high < 0 else f"{found.value:+.4f}"
+
+
+def own_hits(curve):
+    """Each level's exposure and the promoted items' hits in 1,000 requests, by rising exposure."""
+    found = [{name: each.value for name, each in point.measures.estimates.items()} for point in curve.points]
+    return np.array(sorted((f["exposure"], 1000 * f["hits"] * f["share_of_hits"]) for f in found)).T
+
+
+def hits_at_equal_exposure(comparison):
+    """The mean of those hits over the exposures that both the traffic quota and a fixed weight reach."""
+    curves = {curve.method: curve for curve in comparison.curves}
+    pair = own_hits(curves[OURS_OVER_TRAFFIC]), own_hits(curves["fixed weight (WA)"])
+    shared = np.linspace(max(each[0, 0] for each in pair), min(each[0, -1] for each in pair), 25)
+    ours, fixed = (np.interp(shared, *each).mean() for each in pair)
+    return f"The promoted items' hits in 1,000 requests: {ours:.1f}, and {fixed:.1f} with a fixed weight\n"
 
 
 def method_lines(comparison):
@@ -73,7 +90,8 @@ def main():
             "against ours",
             "against ours over traffic",
         ]
-        print(markdown(head, method_lines(findings.results.comparison)), flush=True)
+        print(markdown(head, method_lines(findings.results.comparison)))
+        print(hits_at_equal_exposure(findings.results.comparison), flush=True)
     labels = next(iter(summaries.values()))
     print(
         markdown(

@@ -8,9 +8,8 @@ from slatepace.engine.decoding.outcome import outcomes
 from slatepace.engine.decoding.pool import Pool
 from slatepace.engine.hashing import stable_fraction
 from slatepace.ranking.decode import DecodedSlate
-from slatepace.ranking.pacing import PacingRecord, SlatePacing, pacing_of
+from slatepace.ranking.pacing import PacedSteps, PacingRecord, SlatePacing, pacing_of
 from slatepace.ranking.rules import SlateRule
-from slatepace.ranking.rules.traffic import TrafficQuota
 from slatepace.ranking.why import why_of
 from slatepace.schemas.outputs import FrontChoice, Pacing, QuotaOutcome, RankedItem, Recommendation
 from slatepace.schemas.policy import MAX_QUOTAS
@@ -35,17 +34,22 @@ def answer(slate: DecodedSlate) -> Answer:
     query, pool, decoded = slate.query, slate.pool, slate.decoded
     request, policy = query.request, query.policy
     items, record, chosen, boosts, name = [], None, None, {}, query.row.name if query.row else None
+    over_traffic = [own.rule.outcome(own.pace) for own in slate.traffic]
     if pool and decoded:
         items, quotas = _ranked_items(slate, pool, decoded), _quota_outcomes(slate, pool, decoded)
         boosts = _boosts(slate, pool.items[decoded.rows])
         if not query.is_stale and stable_fraction("pacing", request.request_id) < policy.pacing_sample:
             placed = [item.item_id for item in items], [item.score for item in items]
             targets = {quota.name: quota.target for quota in quotas}
-            steering = slate.prices, slate.traffic_multipliers
+            steering = slate.prices, _paced_steps(slate, pool, decoded, over_traffic)
             paced = SlatePacing(*placed, targets, pool, decoded, *steering, boosts, slate.removed, name)
             record = PacingRecord(request.request_id, [paced])
     else:
         quotas = [_unserved(quota, request.k) for quota in slate.rules.quotas]
+    quotas += map(_left_out, slate.rules.left_out)
+    if over_traffic:
+        order = [rule.name for rule in (*policy.quota, *policy.campaign)]
+        quotas = sorted(quotas + over_traffic, key=lambda outcome: order.index(outcome.name))
     if slate.front and slate.point is not None:
         chosen = FrontChoice(version=slate.front.version, point=slate.point, group=slate.front.group)
     recommendation = Recommendation(
@@ -53,7 +57,7 @@ def answer(slate: DecodedSlate) -> Answer:
         user_id=request.user_id,
         timestamp=query.now,
         items=items,
-        quotas=quotas + list(map(_left_out, slate.rules.left_out)),
+        quotas=quotas,
         preference=dict(zip(policy.objectives, slate.preference.weights.round(6).tolist(), strict=True)),
         front=chosen,
         policy_version=query.variant.version,
@@ -86,6 +90,18 @@ def _boosts(slate: DecodedSlate, places: Ints) -> dict[str, list[float]]:
     }
 
 
+def _paced_steps(
+    slate: DecodedSlate, pool: Pool, decoded: Decoded, found: list[QuotaOutcome]
+) -> list[PacedSteps]:
+    places = pool.items[decoded.rows] if found else decoded.rows
+    return [
+        PacedSteps(
+            outcome.name, outcome.target, own.codes[places], None if own.lifts is None else own.lifts[places]
+        )
+        for own, outcome in zip(slate.traffic, found, strict=True)
+    ]
+
+
 def _ranked_items(slate: DecodedSlate, pool: Pool, decoded: Decoded) -> list[RankedItem]:
     places, explored = pool.items[decoded.rows], slate.explored
     scores = slate.scores[places] + pool.unit * (decoded.relevance - pool.relevance[decoded.rows])
@@ -102,9 +118,7 @@ def _ranked_items(slate: DecodedSlate, pool: Pool, decoded: Decoded) -> list[Ran
 def _quota_outcomes(slate: DecodedSlate, pool: Pool, decoded: Decoded) -> list[QuotaOutcome]:
     # The pool's last rule may be the exploration slot, which is no quota.
     return [
-        quota.running_outcome(slate.traffic[quota.key])
-        if isinstance(quota, TrafficQuota)
-        else quota.outcome(counted, slate.k)
+        quota.outcome(counted, slate.k)
         for quota, counted in zip(slate.rules.quotas, outcomes(pool, decoded.rows), strict=False)
     ]
 

@@ -9,22 +9,16 @@ import numpy as np
 from slatepace.engine.decoding import loop
 from slatepace.engine.decoding.loop import DECODERS, Decoded, Feedback
 from slatepace.engine.decoding.objectives import measure
-from slatepace.engine.decoding.traffic import TrafficPace
 from slatepace.ranking.objectives import MEASURES
-from slatepace.ranking.rules.traffic import TrafficQuota
 from slatepace.ranking.steer import SteeredPool
 
 
 @dataclass
 class DecodedSlate(SteeredPool):
-    """A pool with the slate `decoded` from it, and that slate's mean of each objective and of relevance.
-
-    `traffic` is the traffic quotas' progress once the slate has been served, by their keys.
-    """
+    """A pool with the slate `decoded` from it, and that slate's mean of each objective and of relevance."""
 
     decoded: Decoded | None
     measures: dict[str, float]
-    traffic: dict[str, TrafficPace]
 
 
 def decode(batch: Sequence[SteeredPool]) -> list[DecodedSlate]:
@@ -53,11 +47,7 @@ def _feedback(group: Sequence[SteeredPool]) -> Feedback:
 
 
 def _measured(steered: SteeredPool, decoded: Decoded | None) -> DecodedSlate:
-    pool, measures, traffic = steered.pool, {}, {}
+    pool, measures = steered.pool, {}
     if pool and decoded:
         measures = dict(zip(MEASURES, measure(pool, decoded.rows[None])[0].tolist(), strict=True))
-        for column, quota in enumerate(steered.rules.quotas):
-            if isinstance(quota, TrafficQuota):
-                matched = int(pool.amounts[decoded.rows, column].sum())
-                traffic[quota.key] = quota.pace_after(steered.query, matched, steered.k, pool.unit)
-    return DecodedSlate(**vars(steered), decoded=decoded, measures=measures, traffic=traffic)
+    return DecodedSlate(**vars(steered), decoded=decoded, measures=measures)

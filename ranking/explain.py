@@ -17,6 +17,12 @@ CAUSES = {
     "unknown_item": "not in the catalogue, so that the exclusions could not check them",
     "consumed": "already consumed",
 }
+STANDINGS = {
+    None: "{:.6g} against {:.6g}",
+    "traffic": "{:.2%} of recent slots against {:.2%}",
+    "floor": "{:,.0f} of {:,.0f} values on pace",
+    "campaign": "{:,.0f} delivered against a plan of {:,.0f} so far",
+}
 SCORERS = {"caller": "the request", "model": "the model", "popularity": "popularity"}
 
 
@@ -67,7 +73,12 @@ def _fate(item_id: str, why: Why) -> str:
 
 def _quota_line(quota: QuotaOutcome) -> str:
     outcome = "met" if quota.met else f"not met: {quota.reason}"
-    return f"Quota '{quota.name}': {quota.achieved:.6g} against {quota.target:.6g}, {outcome}."
+    standing = STANDINGS[quota.kind].format(quota.achieved, quota.target)
+    return f"{_kind_of(quota).capitalize()} '{quota.name}': {standing}, {outcome}."
+
+
+def _kind_of(quota: QuotaOutcome) -> str:
+    return quota.kind if quota.kind in ("campaign", "floor") else "quota"
 
 
 def _why(item: RankedItem, step: Pacing | None, answer: Recommendation) -> str:
@@ -77,11 +88,12 @@ def _why(item: RankedItem, step: Pacing | None, answer: Recommendation) -> str:
         return f"relevance {item.score:.3g}; no pacing was kept for this request"
     reasons = [f"number {step.relevance_rank} by relevance among those shortlisted"]
     counted = {each.name: each for each in step.constraints if each.contribution}
+    kinds = {quota.name: _kind_of(quota) for quota in answer.quotas}
     for name in step.placed_by:
         if name == EXPLORATION:
             reasons.append(f"the {EXPLORATION} slot kept a better item out of this position")
         else:
-            reasons.append(f"the quota '{name}' put it ahead of a more relevant item")
+            reasons.append(f"the {kinds.get(name, 'quota')} '{name}' put it ahead of a more relevant item")
     reasons += [f"counts toward '{name}' ({each.cumulative:g} so far)" for name, each in counted.items()]
     reasons += [
         f"the boost '{name}' added {lift:+.3g} to its relevance" for name, lift in step.boosts.items()

@@ -18,7 +18,7 @@ class LiveRule:
     """
 
     def __init__(self, spec: RuleSpec) -> None:
-        self._spec, self._reads_age = spec, AGE_FIELD in spec.fields
+        self.spec, self._reads_age = spec, AGE_FIELD in spec.fields
         self._names = ["published_at" if name == AGE_FIELD else name for name in spec.fields]
         self._reader, self.changes = ChangeReader(), ChangeLog()
         self._version: object = None
@@ -33,7 +33,7 @@ class LiveRule:
             if (rows := self._edited_rows(self.rule, catalogue)) is None:
                 self.rule = self._compiled(catalogue, minute)
             elif len(rows):
-                part = type(self.rule)(self._spec, CandidateTable(catalogue, rows, {}, {}), minute)
+                part = type(self.rule)(self.spec, CandidateTable(catalogue, rows, {}, {}), minute)
                 self._patch(self.rule, rows, part)
             # Compiling may take a field's percentiles anew, which is one more change.
             if not (self.rule.reads_percentiles and self._reader.is_behind):
@@ -57,7 +57,7 @@ class LiveRule:
 
     def _compiled(self, catalogue: Catalogue, minute: float) -> Rule:
         """The old rule, overwritten, so that its sets last; or a new one if the old cannot be overwritten."""
-        rule, count = Rule.of(self._spec, catalogue, minute), self.changes.count
+        rule, count = Rule.of(self.spec, catalogue, minute), self.changes.count
         is_other_minute = self._reads_age and minute != self._minute
         self._rows, self._minute = catalogue.rows, minute
         old, new = _arrays_of(self.rule) if self.rule else {}, _arrays_of(rule)

@@ -5,11 +5,36 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from slatepace.engine.arrays import Floats
+from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.decoding.loop import Decoded
 from slatepace.engine.decoding.outcome import running_totals
 from slatepace.engine.decoding.pool import Pool
 from slatepace.ranking.exploration import EXPLORATION
+
+
+class PacedSteps(NamedTuple):
+    """A rule that is paced over traffic, with the `codes` and `lifts` of the item at each position."""
+
+    name: str
+    target: float
+    codes: Ints
+    lifts: Floats | None
+
+    def constraints(self, unit: float) -> list[dict[str, Any]]:
+        counted = (self.codes >= 0).sum(axis=1, dtype=float)
+        lifts = 0 * counted if self.lifts is None else self.lifts.sum(axis=1) * unit
+        return [
+            {
+                "name": self.name,
+                "contribution": amount,
+                "cumulative": total,
+                "target": self.target,
+                "multiplier": size,
+            }
+            for amount, total, size in zip(
+                counted.tolist(), counted.cumsum().tolist(), lifts.tolist(), strict=True
+            )
+        ]
 
 
 class SlatePacing(NamedTuple):
@@ -24,7 +49,7 @@ class SlatePacing(NamedTuple):
     pool: Pool
     decoded: Decoded
     prices: Floats
-    traffic_multipliers: dict[int, float]
+    paced: list[PacedSteps]
     boosts: dict[str, list[float]]
     removed: dict[str, int]
     row: str | None
@@ -49,11 +74,10 @@ def pacing_of(record: PacingRecord) -> list[bytes]:
 
 
 def _events(request_id: str, slate: SlatePacing) -> Iterator[dict[str, Any]]:
-    item_ids, scores, targets, pool, decoded, prices, traffic_multipliers, *_ = slate
+    item_ids, scores, targets, pool, decoded, prices, paced, *_ = slate
     amounts, totals = running_totals(pool.amounts, pool.keys, pool.key_rule, pool.asked, decoded.rows)
     multipliers = decoded.multipliers * pool.unit
-    for rule, multiplier in traffic_multipliers.items():
-        multipliers[:, rule] = multiplier * pool.unit
+    paced_steps = [rule.constraints(pool.unit) for rule in paced]
     # Measured from the pool's mean, so that an ordinary item has none.
     paid = pool.traits @ prices[:-1]
     bonuses = (paid[decoded.rows] - paid.sum() / len(paid)) * pool.unit
@@ -62,8 +86,10 @@ def _events(request_id: str, slate: SlatePacing) -> Iterator[dict[str, Any]]:
     )
     by_position = zip(item_ids, scores, *columns, strict=True)
     for position, (item_id, score, row, forced, bonus, *by_rule) in enumerate(by_position, 1):
-        for rule, multiplier in traffic_multipliers.items():
-            forced |= (multiplier * by_rule[0][rule] > 0) << rule
+        over_traffic = [steps[position - 1] for steps in paced_steps]
+        placed_by = [name for rule, name in enumerate([*targets, EXPLORATION]) if forced >> rule & 1]
+        if over_traffic and row >= position:
+            placed_by += [step["name"] for step in over_traffic if step["multiplier"] > 0]
         yield {
             "request_id": request_id,
             "position": position,
@@ -80,10 +106,11 @@ def _events(request_id: str, slate: SlatePacing) -> Iterator[dict[str, Any]]:
                 for name, target, amount, total, size in zip(
                     targets, targets.values(), *by_rule, strict=False
                 )
-            ],
+            ]
+            + over_traffic,
             "relevance_rank": row + 1,
             "objective_bonus": bonus,
-            "placed_by": [name for rule, name in enumerate([*targets, EXPLORATION]) if forced >> rule & 1],
+            "placed_by": placed_by,
             "boosts": {
                 name: lifts[position - 1] for name, lifts in slate.boosts.items() if lifts[position - 1]
             },

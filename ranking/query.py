@@ -1,21 +1,21 @@
 """The input of `rank`: a request, with its user and its policy."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from slatepace.engine.decoding.traffic import TrafficPace
 from slatepace.schemas.inputs import Request, Row
 from slatepace.schemas.policy import Policy
 from slatepace.schemas.rules import RuleSpec
-from slatepace.state.records import PartitionState, User
+from slatepace.state.records import User
 from slatepace.state.snapshot import Snapshot, Variant
+from slatepace.state.traffic import TrafficPart
 from slatepace.state.user import group_of
 
 
 class Query(NamedTuple):
     """A request and the state that its slate depends on, besides the snapshot.
 
-    `traffic` is the progress of the policy's traffic quotas. A stale query has waited too long, and gets a
+    `traffic` has what its partition has spent of campaigns. A stale query has waited too long, and gets a
     cheap answer. The query of a page's `row` has the items that earlier rows put `on_page`.
     With `without`, it asks what the slate would be if those rules were gone and all else stayed the same.
     """
@@ -25,7 +25,7 @@ class Query(NamedTuple):
     variant: Variant
     group: str
     now: float
-    traffic: Mapping[str, TrafficPace]
+    traffic: TrafficPart | None
     is_stale: bool
     row: Row | None = None
     on_page: Sequence[str] = ()
@@ -37,7 +37,7 @@ class Query(NamedTuple):
         request: Request,
         user: User,
         snapshot: Snapshot,
-        partition: PartitionState | None = None,
+        traffic: TrafficPart | None = None,
         variant: Variant | None = None,
         is_stale: bool = False,
     ) -> "Query":
@@ -46,7 +46,6 @@ class Query(NamedTuple):
             request = request.model_copy(update={"history": None})
         variant = variant or snapshot.variant_for(request)
         now = max(snapshot.sums.clock, 0) if request.timestamp is None else request.timestamp
-        traffic = partition.traffic.get(variant.name, {}) if partition else {}
         return cls(request, user, variant, request.group or group_of(user), now, traffic, is_stale)
 
     @property

@@ -11,7 +11,7 @@ from slatepace.engine.decoding.quota_classes import QuotaClasses
 from slatepace.engine.decoding.rules import AMOUNT_BANDS, Bound, Cap, RuleArrays, limits_of
 from slatepace.ranking.live_rule import LiveRule
 from slatepace.ranking.row_classes import RowClasses
-from slatepace.ranking.rules import Rule, SlateRule
+from slatepace.ranking.rules import PacedRule, Rule, SlateRule
 from slatepace.schemas.policy import MAX_QUOTAS, Policy
 from slatepace.schemas.rules import Exclusion, RuleSpec
 from slatepace.state.cache import LruCache
@@ -57,6 +57,7 @@ class RuleSet:
         self.left_out = [quota for quota in quotas if quota not in hard][max(MAX_QUOTAS - len(hard), 0) :]
         self.quotas = [quota for quota in quotas if quota not in self.left_out]
         self.boosts = [rule for rule in rules if rule.lifts() is not None]
+        self.paced = [rule for rule in rules if isinstance(rule, PacedRule)]
         self._limits: dict[int, Floats] = {}
         self._unshared: dict[str, Any] = {}
 

@@ -12,6 +12,7 @@ from slatepace.ranking.rule_set import RuleSet, Shared
 from slatepace.ranking.rules import Rule
 from slatepace.schemas.fields import MINUTE, plain_name
 from slatepace.schemas.policy import DEFAULT_SURFACE
+from slatepace.schemas.rules import RuleSpec
 from slatepace.state.cache import LruCache
 from slatepace.state.catalogue import Catalogue
 from slatepace.state.changes import ChangeReader
@@ -72,6 +73,12 @@ class Rulebook:
 def rules_for(query: Query, items: ItemTable) -> RuleSet:
     rules = query.variant.derived(Rulebook).rules(items, query)
     return rules.without(query.without) if query.without else rules
+
+
+def catalogue_rule(variant: Variant, spec: RuleSpec, catalogue: Catalogue, now: float) -> Rule:
+    """One of the variant's rules over the whole catalogue, whichever requests it applies to."""
+    live = next(live for live in variant.derived(Rulebook).live if live.spec is spec)
+    return live.at(catalogue, now // MINUTE * MINUTE)
 
 
 def match_counts(snapshot: Snapshot, now: float) -> dict[str, int]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from slatepace.engine import relevance
 from slatepace.engine.arrays import Floats, Ints
+from slatepace.engine.decoding.pool import OPEN
 from slatepace.engine.decoding.prepare import finite_scores
 from slatepace.engine.decoding.shortlist import DEPTH, shortlist
 from slatepace.engine.models.scorer import Retriever, Session
@@ -81,12 +82,16 @@ def _history(screened: ScreenedCandidates) -> Ints:
 
 
 def _narrowed(screened: ScreenedCandidates, retrieved: Ints) -> ScreenedCandidates:
-    """Cuts a large catalogue to the model's likely items and the most popular ones of each quota class."""
+    """Cuts a large catalogue to the model's likely items, and popular ones for each quota and paced rule."""
     items, depth = screened.items, max(DEPTH, screened.query.request.k)
     popularity = items.derived(prior_of, "catalogue-newcomer")[0]
     classes = screened.rules.classes
     popular = shortlist(popularity, screened.states, items.catalogue.precedence, classes, depth)
-    rows = np.union1d(items.known_rows[retrieved], popular)
+    owed = (
+        rule.worth_scoring(popularity, screened.states == OPEN, depth, screened.query.request.request_id)
+        for rule in screened.rules.paced
+    )
+    rows = np.unique(np.concatenate([items.known_rows[retrieved], popular, *owed]))
     return replace(
         screened, candidates=CandidateSet.part(items.catalogue, rows), states=screened.states[rows]
     )

@@ -9,15 +9,17 @@ from slatepace.engine.decoding.loop import DECODERS, decode
 from slatepace.engine.decoding.pool import BARRED, OPEN, READY_MADE_LIFT, Pool
 from slatepace.engine.decoding.prepare import prepare
 from slatepace.engine.decoding.rules import LimitsAt
+from slatepace.engine.decoding.shortlist import DEPTH
 from slatepace.engine.fronts.selection import PointSelector
+from slatepace.engine.multipliers import spare_lifts
 from slatepace.ranking.candidates import NOWHERE
 from slatepace.ranking.exploration import Exploration, draw_new_item
 from slatepace.ranking.narrowing import falls_short, likely_places, part_of
 from slatepace.ranking.objectives import OBJECTIVES
 from slatepace.ranking.preference import Preference, preference_for
 from slatepace.ranking.rule_set import LARGE_TABLE
-from slatepace.ranking.rules.traffic import TrafficQuota
 from slatepace.ranking.score import ScoredCandidates
+from slatepace.ranking.traffic import RuleLifts, traffic_lifts, with_traffic
 from slatepace.schemas.outputs import EVERYONE, Front
 from slatepace.state.snapshot import Snapshot, Variant
 
@@ -26,7 +28,7 @@ from slatepace.state.snapshot import Snapshot, Variant
 class SteeredPool(ScoredCandidates):
     """Scored candidates with the `pool` to decode (None if none is left) and the objectives' `prices`.
 
-    A ready-made `point` is a whole slate of the front. `traffic_multipliers` go by the quota's column.
+    A ready-made `point` is a whole slate of the front. `traffic` has the lifts of each paced rule.
     """
 
     preference: Preference
@@ -35,7 +37,7 @@ class SteeredPool(ScoredCandidates):
     is_ready_made: bool
     prices: Floats
     explored: Exploration | None
-    traffic_multipliers: dict[int, float]
+    traffic: list[RuleLifts]
     pool: Pool | None
 
 
@@ -51,8 +53,9 @@ def steer(scored: ScoredCandidates, snapshot: Snapshot) -> SteeredPool:
         if pool is None:
             point = point_for(front, query.variant, preference.weights, of_slates=False)
     is_ready_made = pool is not None
+    traffic = traffic_lifts(scored, snapshot)
     if scored.k and pool is None:
-        pool = pool_of(scored, explored)
+        pool = _paced_pool(scored, explored, traffic)
     # Hard maximums can shorten the slate.
     k = len(pool.plan) if pool else 0
     pool = pool if k else None
@@ -64,30 +67,62 @@ def steer(scored: ScoredCandidates, snapshot: Snapshot) -> SteeredPool:
         is_ready_made=is_ready_made,
         prices=prices_at(front, point),
         explored=explored,
-        traffic_multipliers=_lift_for_traffic(scored, pool) if pool else {},
+        traffic=traffic,
         pool=pool,
     )
 
 
-def pool_of(scored: ScoredCandidates, explored: Exploration | None = None, also: Ints | None = None) -> Pool:
-    """The shortlist, with a plan that keeps the quotas. The places in `also` are sure to be in it."""
+def _paced_pool(scored: ScoredCandidates, explored: Exploration | None, traffic: list[RuleLifts]) -> Pool:
+    states, lifts = with_traffic(scored.states, traffic)
+    pool = pool_of(
+        scored if states is scored.states else replace(scored, states=states), explored, None, lifts
+    )
+    if lifts is not None:
+        pool.bias[:] -= spare_lifts(pool.relevance + pool.bias, lifts[pool.items], pool.plan)
+    return pool
+
+
+def pool_of(
+    scored: ScoredCandidates,
+    explored: Exploration | None = None,
+    also: Ints | None = None,
+    paced: Floats | None = None,
+) -> Pool:
+    """The shortlist, with a plan that keeps the quotas. The places in `also` are sure to be in it.
+
+    `paced` are the candidates' lifts from the rules over traffic.
+    """
     if scored.candidates.rows is None and scored.rules.size > LARGE_TABLE:
-        wanted = [likely_places(scored, scored.rules.lifts()), NOWHERE if also is None else also]
-        places = np.unique(np.concatenate([*wanted, [explored.place] if explored else NOWHERE]))
+        wanted = [NOWHERE if also is None else also, np.array([explored.place]) if explored else NOWHERE]
+        places = np.unique(np.concatenate([*wanted, _likely_places(scored, paced)]))
         pool = _pool_among(
             part := part_of(scored, places),
             explored and explored._replace(place=int(places.searchsorted(explored.place))),
             None if also is None else places.searchsorted(also),
+            None if paced is None else paced[places],
         )
         if scored.rules.are_all_counts or not falls_short(
             part, pool, scored.k, lambda: scored.states != BARRED
         ):
             return pool._replace(items=places[pool.items])
-    return _pool_among(scored, explored, also)
+    return _pool_among(scored, explored, also, paced)
 
 
-def _pool_among(scored: ScoredCandidates, explored: Exploration | None, also: Ints | None) -> Pool:
-    arrays, lifts = scored.rule_arrays(), scored.rules.lifts(scored.candidates.rows_in_table)
+def _likely_places(scored: ScoredCandidates, paced: Floats | None) -> Ints:
+    """Taking in a few lifted items is quicker than a second shortlist."""
+    if paced is not None and len(moved := (paced != 0).nonzero()[0]) <= DEPTH and (paced[moved] > 0).all():
+        return np.append(likely_places(scored, scored.rules.lifts()), moved)
+    return likely_places(scored, _total(scored.rules.lifts(), paced))
+
+
+def _total(boosts: Floats | None, paced: Floats | None) -> Floats | None:
+    return boosts if paced is None else paced if boosts is None else boosts + paced
+
+
+def _pool_among(
+    scored: ScoredCandidates, explored: Exploration | None, also: Ints | None, paced: Floats | None
+) -> Pool:
+    arrays, lifts = scored.rule_arrays(), _total(scored.rules.lifts(scored.candidates.rows_in_table), paced)
     limits_at: LimitsAt = scored.rules.limits
     if explored:
         arrays, limits_at = explored.pinned(arrays, limits_at)
@@ -103,7 +138,7 @@ def _ready_made_pool(scored: ScoredCandidates, explored: Exploration | None, sla
     if (
         scored.model
         or is_listed
-        or query.variant.paces_traffic
+        or scored.rules.paced
         or query.request.anchor
         or query.without is not None
         or scored.rules.boosts
@@ -119,15 +154,6 @@ def _ready_made_pool(scored: ScoredCandidates, explored: Exploration | None, sla
     # Quotas and the exploration slot may still change the slate, so it is measured as it would be served.
     plain, served = decode([pool, lifted], np.zeros((2, len(OBJECTIVES))), DECODERS[query.policy.decoder])
     return lifted if plain.relevance.mean() - served.relevance.mean() <= pool.budget + 1e-10 else None
-
-
-def _lift_for_traffic(scored: ScoredCandidates, pool: Pool) -> dict[int, float]:
-    multipliers = {}
-    for column, quota in enumerate(scored.rules.quotas):
-        if isinstance(quota, TrafficQuota):
-            multipliers[column] = quota.pace(scored.query).multiplier(pool.unit)
-            pool.bias[:] += multipliers[column] * pool.amounts[:, column]
-    return multipliers
 
 
 def point_for(front: Front, variant: Variant, weights: Floats, of_slates: bool) -> int | None:

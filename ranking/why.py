@@ -48,11 +48,11 @@ def _displacing_rule(slate: DecodedSlate, place: int, served: list[int], weaker:
     before, objections = slate.quota_outcomes(np.array(served, int)), Counter[str]()
     for swapped in swaps or [[*served, place]]:
         after = slate.quota_outcomes(np.array(swapped))
-        for column, (quota, old, new) in enumerate(zip(slate.rules.quotas, before, after, strict=True)):
+        for quota, old, new in zip(slate.rules.quotas, before, after, strict=True):
             is_worse = not new.met and (
                 old.met or abs(new.achieved - new.target) > abs(old.achieved - old.target)
             )
-            if is_worse or slate.traffic_multipliers.get(column, 0) * (old.achieved - new.achieved) > 0:
+            if is_worse:
                 objections[quota.name] += 1
     if objections or not leavers:
         return max(objections, key=objections.__getitem__, default=None)
@@ -62,6 +62,7 @@ def _displacing_rule(slate: DecodedSlate, place: int, served: list[int], weaker:
         for rule in slate.rules.boosts
         if (lifts := rule.lifts()) is not None
     }
+    gaps |= {own.rule.name: -np.diff(own.at(np.array([leavers[0], place])))[0] for own in slate.traffic}
     if max(gaps.values(), default=0) > 0:
         return max(gaps, key=gaps.__getitem__)
     return EXPLORATION if slate.explored and slate.explored.place in weaker else None

@@ -16,14 +16,18 @@ class RankedItem(BaseModel):
     propensity: float | None = None
 
 
+PacedKind = Literal["traffic", "floor", "campaign"]
+
+
 class QuotaOutcome(BaseModel):
-    """Counts for a slate quota, totals for a sum, and running shares for a traffic quota."""
+    """How a rule fared: in this slate or, if it has a `kind`, over traffic. docs/pacing.md has those."""
 
     name: str
     target: float
     achieved: float
     met: bool
     reason: str | None = None
+    kind: PacedKind | None = None
 
 
 class FrontChoice(BaseModel):

@@ -65,6 +65,11 @@ class Field:
         self.percentiles: Floats | None = None
         self._ranked_at = -1
 
+    @property
+    def labels(self) -> list[str]:
+        """By code. The list only grows, until renumbering replaces it."""
+        return self._labels
+
     def make_room(self, rows: int) -> None:
         self.codes, self.numbers = with_room(self.codes, rows, -1), with_room(self.numbers, rows, np.nan)
 

@@ -4,6 +4,7 @@ Each record is stamped with the inbox offset that it is complete up to, so a red
 """
 
 import hashlib
+import json
 import math
 from collections.abc import Mapping
 from typing import TypeVar
@@ -11,9 +12,9 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct, field
 
-from slatepace.engine.decoding.traffic import TrafficPace
 from slatepace.engine.preference.statistics import HALF_LIVES
 from slatepace.schemas.errors import StateError
+from slatepace.state.ledger import Ledger, RuleCount, quota_key
 
 FORMAT = 1
 USER_PREFIX, ITEM_PREFIX, GUESTS_PREFIX, PARTITION_KEY = "u:", "i:", "g:", "ledger"
@@ -128,12 +129,29 @@ class Served(Record):
             del days[min(days)]
 
 
+class TrafficPace(Struct):
+    """A traffic quota's counts as format 1 began with them, under its variant and its keys as JSON."""
+
+    slates: int = 0
+    slots: int = 0
+    matched: int = 0
+
+
 class PartitionState(Record):
     """A partition's own state. `sources` has the highest offset and append time from each source."""
 
     sources: dict[str, tuple[int, float]] = {}
     traffic: dict[str, dict[str, TrafficPace]] = {}
     served: Served = field(default_factory=Served)
+    ledger: Ledger = field(default_factory=Ledger)
+
+    def __post_init__(self) -> None:
+        while self.traffic:
+            variant, paces = self.traffic.popitem()
+            for keys, old in paces.items():
+                self.ledger.rules[quota_key(variant, json.loads(keys))] = RuleCount(
+                    requests=old.slates, slates=old.slates, slots=old.slots, matched=old.matched
+                )
 
 
 R = TypeVar("R", bound=Record)

@@ -12,13 +12,16 @@ from slatepace.schemas.fields import POSITIVE_TYPES
 from slatepace.schemas.inputs import Item, ItemUpdate, Request
 from slatepace.schemas.outputs import Front, front_key
 from slatepace.schemas.policy import DEFAULT_SURFACE, Arm, Policy
+from slatepace.schemas.rules import Campaign, RuleSpec
 from slatepace.schemas.spelling import near_spelling
 from slatepace.state.cache import Memoised
 from slatepace.state.catalogue import NAMED, Catalogue
 from slatepace.state.fields import label_of
 from slatepace.state.item_arrays import ItemArrays
+from slatepace.state.ledger import quota_key
 from slatepace.state.similar_items import SimilarItems
 from slatepace.state.sums import Sums
+from slatepace.state.traffic import LEDGER_PREFIX, PACE_PREFIX, Pace, Traffic
 
 
 def positive_types_of(policy: Policy, model: Model | None) -> frozenset[str]:
@@ -46,7 +49,11 @@ class Variant(Memoised):
         # A policy can be edited and keep its version, so fronts are matched by content.
         self.digest = policy.digest()
         self.name = policy.name if arm is None else f"{policy.name}/{arm}"
-        self.paces_traffic = any(quota.scope == "traffic" for quota in policy.quota)
+        # What each rule that is paced over traffic is counted under. Only a traffic quota is a variant's own.
+        self.paced_keys = {campaign.name: Snapshot.campaign_key(campaign) for campaign in policy.campaign}
+        for quota in (quota for quota in policy.quota if quota.scope == "traffic"):
+            keys = quota.model_dump(mode="json", exclude_defaults=True)
+            self.paced_keys[quota.name] = quota_key("" if quota.per else self.name, keys)
 
 
 class Surface:
@@ -70,6 +77,7 @@ class Snapshot:
         self.catalogue = Catalogue()
         self.sums = Sums(self.catalogue)
         self.fronts: dict[str, Front] = {}
+        self.traffic = Traffic()
         self.surfaces: dict[str, Surface] = {}
         self._items: ItemArrays | None = None
         self.model = model
@@ -124,12 +132,38 @@ class Snapshot:
         caps = (cap for variant in self.variants for cap in variant.policy.frequency_cap)
         self.longest_cap_period = max((cap.period for cap in caps), default=0.0)
         self.positive_types = positive_types_of(main, self.model)
+        # Each paced rule by its key, with its JSON. Of campaigns that share a name, the first sets the terms.
+        self.paced: dict[str, tuple[Variant, RuleSpec, str]] = {}
+        for variant in sorted(
+            self.variants, key=lambda each: (each.policy.name != DEFAULT_SURFACE, each.policy.name)
+        ):
+            for rule in (*variant.policy.quota, *variant.policy.campaign):
+                if key := variant.paced_keys.get(rule.name):
+                    self.paced.setdefault(key, (variant, rule, rule.model_dump_json(exclude_defaults=True)))
+        self.impression_campaigns = [
+            (key, variant, rule)
+            for key, (variant, rule, _) in self.paced.items()
+            if isinstance(rule, Campaign) and rule.impressions
+        ]
+
+    @staticmethod
+    def campaign_key(campaign: Campaign) -> str:
+        return f"campaign:{campaign.name}"
+
+    def pace_of(self, key: str, rule: RuleSpec) -> Pace | None:
+        """A pace from before the rule's start is that of an earlier campaign of the same name."""
+        pace = self.traffic.paces.get(key)
+        return pace if pace and (rule.starts_at is None or pace.solved_at >= rule.starts_at) else None
 
     def put_front(self, front: Front) -> None:
         self.fronts[front.key] = front
 
     def put_sums(self, sums: Mapping[str, bytes]) -> None:
-        self.sums.pending.update(sums)
+        for key, value in sums.items():
+            if key.startswith((LEDGER_PREFIX, PACE_PREFIX)):
+                self.traffic.put(key, value)
+            else:
+                self.sums.pending[key] = value
 
     def refresh(self) -> None:
         """Takes new sums and edits into scores, objectives and percentiles. Rules see an edit at once."""

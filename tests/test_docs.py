@@ -30,7 +30,8 @@ def blocks(text, language):
 
 def test_the_example_policies_are_valid():
     examples = blocks(
-        "".join(map(page, ("policy.md", "learning.md", "experiments.md", "../README.md"))), "toml"
+        "".join(map(page, ("policy.md", "pacing.md", "learning.md", "experiments.md", "../README.md"))),
+        "toml",
     )
     assert len([Policy.model_validate(tomllib.loads(text)) for text in examples]) >= 5
 
@@ -59,7 +60,10 @@ def test_the_references_name_every_key():
     )
     messages = [model for topic, model in TOPIC_MODELS.items() if topic != "policy"]
     for text, models in (
-        (page("policy.md") + page("learning.md"), [*sections, learning.Guardrail]),
+        (
+            page("policy.md") + page("pacing.md") + page("learning.md"),
+            [*sections, rules.Campaign, learning.Guardrail],
+        ),
         (page("messages.md"), messages),
     ):
         assert [

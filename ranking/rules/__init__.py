@@ -11,5 +11,6 @@ import slatepace.ranking.rules.pin
 import slatepace.ranking.rules.total
 import slatepace.ranking.rules.traffic
 from slatepace.ranking.rules.base import Rule, SlateRule
+from slatepace.ranking.rules.paced import PacedRule
 
-__all__ = ["Rule", "SlateRule"]
+__all__ = ["PacedRule", "Rule", "SlateRule"]

@@ -25,6 +25,7 @@ from slatepace.streams.kafka.front_builder import FrontBuilder
 from slatepace.streams.kafka.inbox import Inbox
 from slatepace.streams.kafka.layout import Layout, TopicWatch
 from slatepace.streams.kafka.ownership import Ownership
+from slatepace.streams.kafka.pacer import LOOK_EVERY, Pacer
 from slatepace.streams.kafka.partition import Services
 from slatepace.streams.kafka.publisher import Publisher
 from slatepace.streams.kafka.router import Router
@@ -81,6 +82,7 @@ class App(faust.App):
             self.publisher, self.routing, self.ownership, settings, layout.user_partitions
         )
         self.inbox_agent = Inbox(services, self.reader, self.throttle, self.consumer.fetch_ahead)
+        self.pacer = Pacer(services, self.inbox_agent, self.background, self._owns_first_partition)
 
         @self.agent(inputs, name="router")
         async def route(stream: Any) -> None:
@@ -113,6 +115,7 @@ class App(faust.App):
         self.spawn(self.routing_agent.commit, every=0.25)
         self.spawn(self.answers.keep_up, every=0)
         self.spawn(self.inbox_agent.save_next, every=0)
+        self.spawn(self.pacer.look, every=LOOK_EVERY)
         if self.settings.build_fronts:
             self.spawn(partial(self.inbox_agent.build_fronts, self.front_builder, self.background), every=1)
         self.spawn(self._check_faust, every=0.25)
@@ -160,6 +163,10 @@ class App(faust.App):
             inbox = self.settings.topic("inbox")
             owned = sorted(tp.partition for tp in self.consumer.assignment() if tp.topic == inbox)
             log.info("ready", extra={"fields": {"partitions": owned}})
+
+    def _owns_first_partition(self) -> bool:
+        first = self.settings.topic("inbox"), 0
+        return self.ownership.serving and first in self.consumer.assignment()
 
     # Periodic checks.
 

@@ -6,9 +6,13 @@ from typing import get_args
 
 from prometheus_client import Counter, Gauge, Histogram
 
+from slatepace.ranking.delivery import mean_multiplier
 from slatepace.schemas.fields import EventType
 from slatepace.schemas.inputs import Event
 from slatepace.schemas.outputs import Recommendation
+from slatepace.schemas.policy import DEFAULT_SURFACE
+from slatepace.schemas.rules import Quota
+from slatepace.state.snapshot import Snapshot
 from slatepace.streams.kafka.topics import INPUTS
 
 SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.2, 0.5, 1, 2.5, 10, 30, 120)
@@ -24,6 +28,7 @@ QUOTAS = Counter("slatepace_quota_outcomes", "Quota outcomes of slates", ["surfa
 QUOTA_MATCHES = Gauge("slatepace_quota_matching_items", "Catalogue items that a rule matches", ["quota"])
 REMOVED = Counter("slatepace_removed_candidates", "Candidates removed from slates", ["surface", "cause"])
 BOOSTED = Counter("slatepace_boosted_items", "Served items that a boost applied to", ["surface", "boost"])
+PACED = Gauge("slatepace_paced_rule", "How a rule over traffic stands", ["kind", "rule", "figure"])
 DEAD_LETTERS = Counter("slatepace_dead_letters", "Messages refused", ["topic"])
 CHECKPOINTS = Histogram("slatepace_checkpoint_seconds", "Time to save one partition", buckets=SECONDS)
 FRONTS_BUILT = Counter("slatepace_fronts_built", "Fronts that this worker built", ["outcome"])
@@ -66,3 +71,14 @@ def count_answers(answers: Sequence[Recommendation], seconds: Sequence[float]) -
     for surface, name in {outcome[:2] for outcome in outcomes}:
         QUOTAS.labels(surface, name, "true").inc(outcomes[surface, name, True])
         QUOTAS.labels(surface, name, "false").inc(outcomes[surface, name, False])
+
+
+def report_paces(snapshot: Snapshot) -> None:
+    PACED.clear()
+    for key, (variant, spec, _) in snapshot.paced.items():
+        if pace := snapshot.pace_of(key, spec):
+            kind = spec.kind if isinstance(spec, Quota) else "campaign"
+            is_own = kind != "campaign" and variant.name != DEFAULT_SURFACE
+            figures = {"target": pace.target, "achieved": pace.achieved, "multiplier": mean_multiplier(pace)}
+            for figure, value in figures.items():
+                PACED.labels(kind, f"{variant.name}/{spec.name}" if is_own else spec.name, figure).set(value)

@@ -179,7 +179,7 @@ class OwnedPartition:
             await answers.settle()
             changes = self.store.fitted(checkpoint.changes, answers.largest_value("changelog"))
             writes = [
-                ("sums", 0, _fitted_sums(checkpoint.sums, answers.largest_value("sums"))),
+                ("sums", 0, fitted_sums(checkpoint.sums, answers.largest_value("sums"))),
                 ("changelog", self.number, ((key.encode(), value) for key, value in changes.items())),
             ]
             last_offset = await self._services.ownership.save(inbox, {inbox: end}, writes)
@@ -188,7 +188,7 @@ class OwnedPartition:
                 self.store.in_flight = {}
 
 
-def _fitted_sums(sums: Mapping[str, bytes], largest: int) -> Iterator[Message]:
+def fitted_sums(sums: Mapping[str, bytes], largest: int) -> Iterator[Message]:
     for key, value in sums.items():
         if len(value) <= largest:
             yield key.encode(), value

@@ -25,7 +25,7 @@ from slatepace.streams.kafka.formats import (
     decode_withdrawal,
     join_value,
 )
-from slatepace.streams.kafka.metrics import FRONT_AGE, QUOTA_MATCHES
+from slatepace.streams.kafka.metrics import FRONT_AGE, QUOTA_MATCHES, report_paces
 from slatepace.streams.kafka.reading import read_records
 from slatepace.streams.kafka.settings import BusSettings
 from slatepace.streams.kafka.throttle import Throttle
@@ -142,6 +142,7 @@ class SnapshotReader:
             await asyncio.sleep(min(max(spacing, SOONEST_REFRESH), LATEST_REFRESH))
 
     def _report(self) -> None:
+        report_paces(self.snapshot)
         if self._rules_or_items_changed:
             self._rules_or_items_changed = False
             self._report_matches()

@@ -205,6 +205,7 @@ class LocalBackend:
     async def _refresh(self) -> None:
         async for _ in self._in_slices(self._pipeline.refresh_in_steps()):
             pass
+        metrics.report_paces(self.snapshot)
 
     async def _log_items(self) -> None:
         if self._edits_logged != (edits := self.snapshot.catalogue.edits):

@@ -1,11 +1,13 @@
 """The agents in one process, on the log's own clock."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import cast
 
 from slatepace.agents import front_job, router
 from slatepace.agents.decode import RequestBatch
+from slatepace.agents.pacer import PacerAgent
 from slatepace.agents.partition import Delivery, Partition, handle_together
 from slatepace.engine.models.scorer import Model
 from slatepace.ranking.answer import Answer
@@ -29,7 +31,8 @@ class Pipeline:
     """Every partition and the snapshot, fed from an iterable.
 
     Before a request, the item statistics are refreshed and due fronts are built, if the statistics are a
-    minute of log time old or the messages so far have grown by a tenth.
+    minute of log time old or the messages so far have grown by a tenth. After a request, multipliers are
+    solved if they are due.
     """
 
     def __init__(
@@ -53,6 +56,8 @@ class Pipeline:
     def _open(self, partitions: list[Partition]) -> None:
         self.partitions, self._batch = partitions, RequestBatch(self.snapshot)
         self._queues: list[list[Delivery]] = [[] for _ in partitions]
+        self.snapshot.traffic.live = {number: each.tables.traffic for number, each in enumerate(partitions)}
+        self._pacer = PacerAgent(self.snapshot, len(partitions))
 
     def partition_of(self, message: router.UserMessage) -> Partition:
         return self.partitions[router.partition_of(message, len(self.partitions))]
@@ -97,7 +102,12 @@ class Pipeline:
             self._offset += 1
             routed = cast(router.UserMessage, message)
             queues[router.partition_of(routed, len(queues))].append(self._delivery(routed, received_at))
-            if self._offset % MOST_QUEUED == 0:
+            if type(message) is Request and self._pacer.is_due_after(
+                len(message.rows or [message]), self._clock
+            ):
+                yield from self._drain()
+                deque(self._pacer.solve(max(self._clock, 0)), 0)
+            elif self._offset % MOST_QUEUED == 0:
                 yield from self._drain()
         yield from self._drain()
 

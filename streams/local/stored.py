@@ -78,7 +78,7 @@ class StoredPipeline(Pipeline):
         """Stores every record that has changed, in one write with `also`."""
         writes = list(also)
         for partition, table in zip(self.partitions, self._tables, strict=True):
-            if len(partition.tables) or partition.tables.has_served:
+            if len(partition.tables) or partition.tables.has_served or partition.tables.has_traffic:
                 checkpoint = partition.checkpoint()
                 self.snapshot.put_sums(checkpoint.sums)
                 writes.append((table, checkpoint.changes))

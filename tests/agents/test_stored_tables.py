@@ -57,7 +57,8 @@ def test_serving_goes_on_from_them(stores):
     partition, ((slate, _),) = handled(Request(request_id="r", user_id="ann", timestamp=NOW, k=3))
     assert ([item.item_id for item in slate.items], slate.group) == (["i3", "i8", "i10"], "north")
     assert len(partition.tables.user("ann").trials) == 3
-    assert next(iter(partition.tables.partition_state.traffic["default"].values())).slates >= 3
+    (count,) = partition.tables.traffic.ledger.rules.values()
+    assert (count.requests, count.slots) == (3 + 1, 30 + 3)
     assert handled(Request(request_id="r", user_id="bo"))[1][0].recommendation.preference["novelty"] == 1
     for repeat in (
         event("click", "i0", event_id="bought"),

@@ -1,0 +1,182 @@
+"""The multipliers that pay debts over traffic, and their solver.
+
+A debt is owed to one value, such as a seller; a traffic quota or a campaign has a single value. Items name
+their values by `codes`, with a row for each item and −1 for none. Lifts and gaps are in a request's own
+relevance, and multipliers in that of a usual request.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from slatepace.engine.arrays import Floats, Ints, Mask
+from slatepace.engine.decoding.pool import OPEN
+
+SMALLEST_GAP, LARGEST_GAP = 1e-4, 1200.0
+# A value's two multipliers lie this share either side of its price, so ties and drift cannot flood slates.
+BAND, NARROWEST_BAND = 0.1, 0.01
+# Sorting on value × this + gap sorts by value and then by gap.
+VALUE_STRIDE = 8192.0
+MOST_SCALE, FEW = 4.0, 32
+# An item keeps this much lift beyond what its slot takes, and this share of the rest, to hold that slot.
+HEADROOM, SPARE_KEPT = 0.3, 0.02
+GOLDEN_STEP = np.uint32(0x9E3779B9)
+
+# One item's chance of a slot in one request. `surplus` is 1 if it was served though its lift fell short,
+# and −1 if the reverse: the work of slate quotas, objectives and feedback.
+OFFER = np.dtype([("gap", "<f4"), ("is_best", "?"), ("surplus", "i1")])
+
+
+def scale_of_lifts(usual_unit: float, unit: float) -> float:
+    """What turns a multiplier into a lift in a request with this unit of relevance.
+
+    A point of score then costs the same everywhere, except in requests whose scores are on another scale.
+    """
+    return min(max(usual_unit / unit, 1 / MOST_SCALE), MOST_SCALE)
+
+
+class Multipliers:
+    """Each value's multiplier: `high` in a share `chance` of requests, and `low` in the others.
+
+    Where `best_only` is set, only the value's best item gets `high`. `table` has those four as its rows.
+    """
+
+    def __init__(self, table: Floats) -> None:
+        # The last entry is that of code −1.
+        self.low, self.high, self.chance, best_only = np.hstack([table, np.zeros((4, 1))])
+        self.best_only, self._has_low = best_only > 0, bool(self.low.any())
+        self._phases = np.arange(len(self.low), dtype=np.uint32) * GOLDEN_STEP
+        self._thresholds = (self.chance * (2**32 - 1)).astype(np.uint32)
+
+    @property
+    def means(self) -> Floats:
+        return np.asarray(self.low + self.chance * (self.high - self.low))[:-1]
+
+    def lifts(self, codes: Ints, scores: Floats, states: Ints, draw: int, scale: float) -> Floats | None:
+        """One request's lifts, shaped like `codes`, or None if all are 0. `draw` is a random integer."""
+        flat, shift = codes.ravel(), np.uint32(draw & 0xFFFF_FFFF)
+        if len(flat) < len(self.low):
+            (cells,) = (flat.astype(np.uint32) * GOLDEN_STEP + shift < self._thresholds.take(flat)).nonzero()
+        else:
+            (cells,) = (self._phases + shift < self._thresholds).take(flat).nonzero()
+        if not len(cells) and not self._has_low:
+            return None
+        lifts, own = self.low.take(flat) * scale if self._has_low else np.zeros(len(flat)), flat[cells]
+        if len(own) > FEW or len(set(own.tolist())) < len(own):
+            items = cells // codes.shape[1]
+            is_best = is_best_of_value(own, np.where(states[items] == OPEN, scores[items], -np.inf))
+            cells = cells[is_best | ~self.best_only[own]]
+            own = flat[cells]
+        lifts[cells] = self.high[own] * scale
+        return lifts.reshape(codes.shape)
+
+
+def spare_lifts(merits: Floats, lifts: Floats, slate: Ints) -> Floats:
+    """The part of each lift that would only push an item further up this slate. `merits` include the lifts.
+
+    A debt is for slots, so a dear one must not put weak items at the top.
+    """
+    outside = merits.copy()
+    outside[slate] = -np.inf
+    spare = np.minimum(merits - outside.max(), lifts) - HEADROOM
+    return np.maximum(spare, 0) * (1 - SPARE_KEPT)
+
+
+def best_of(scores: Floats, places: Ints, count: int) -> Ints:
+    """The `count` places with the highest scores, in no order."""
+    return places if len(places) <= count else places[np.argpartition(-scores[places], count)[:count]]
+
+
+def is_best_of_value(codes: Ints, scores: Floats) -> Mask:
+    """True for one highest score of each code."""
+    best = np.empty(codes.max(initial=0) + 1)
+    best[codes] = -np.inf
+    np.maximum.at(best, codes, scores)
+    (tied,) = (scores == best[codes]).nonzero()
+    best[codes[tied]] = tied
+    return np.asarray(best[codes] == np.arange(len(codes)))
+
+
+def offers_of(
+    merits: Floats, codes: Ints, lifts: Floats, is_served: Mask, k: int, depth: int
+) -> tuple[Ints, np.ndarray]:
+    """One request's offers, `depth` at most for each value, and the code of each.
+
+    An item's gap is the multiplier at which it enters the best k, with the other values' lifts as they
+    were. It is negative for an item that needs none. `merits` include the `lifts`.
+    """
+    order = np.argsort(-merits, kind="stable")
+    merits, codes = merits[order], codes[order]
+    positions, columns = (codes >= 0).nonzero()
+    own = codes[positions, columns].astype(np.int64)
+    by_value = np.argsort(own, kind="stable")
+    positions, columns, own = positions[by_value], columns[by_value], own[by_value]
+    starts = own.searchsorted(own)
+    ranks = np.arange(len(own)) - starts
+    # A value's item of rank j must pass the item of rank k − 1 − j among those of other values.
+    passed, keys = k - 1 - ranks, own * (len(merits) + k)
+    rivals = passed + (keys + positions - ranks).searchsorted(keys + passed, "right") - starts
+    kept = ranks < depth
+    positions, items = positions[kept], order[positions[kept]]
+    bars = np.append(merits, -np.inf).take(rivals[kept], mode="clip")
+    gaps = bars - merits[positions] + lifts[items, columns[kept]]
+    offers = np.empty(len(gaps), OFFER)
+    offers["gap"] = gaps
+    offers["is_best"] = ranks[kept] == 0
+    offers["surplus"] = is_served[items].astype(np.int8) - (positions < k)
+    return own[kept], offers
+
+
+class Bought(NamedTuple):
+    """Shares of all slots, for each value: from all its items, and from its best item alone."""
+
+    total: Floats
+    best: Floats
+
+
+class Supply:
+    """The share of slots that each value gets at each multiplier, from a sample of offers.
+
+    `weights` are the offers' shares of the sample's slots. `unseen` is the weight of one more offer, dearer
+    than the rest, that each value is assumed to have, so that a value outside the sample gets a price too.
+    """
+
+    def __init__(self, values: int, codes: Ints, offers: np.ndarray, weights: Floats, unseen: float) -> None:
+        self.is_offered = np.bincount(codes, minlength=values) > 0
+        self._surplus = np.bincount(codes, weights * offers["surplus"], values)
+        self.capacity = np.maximum(np.bincount(codes, weights, values) + self._surplus, 0)
+        # In short lists, some items are served at any multiplier.
+        self.unavoidable = np.bincount(codes, weights * np.isneginf(offers["gap"]), values)
+        self._origins = np.arange(values) * VALUE_STRIDE
+        gaps = np.copysign(np.clip(np.abs(offers["gap"]), SMALLEST_GAP, LARGEST_GAP), offers["gap"])
+        dearest = min(2 * float(gaps.max(initial=1)), LARGEST_GAP)
+        keys = np.append(codes * VALUE_STRIDE + gaps, self._origins + dearest)
+        order, weights = np.argsort(keys), np.append(weights, np.full(values, unseen))
+        is_best = np.append(offers["is_best"], np.ones(values, bool))
+        self._keys = keys[order]
+        self._sums = Bought(*(np.append(0, each[order].cumsum()) for each in (weights, weights * is_best)))
+        self._edges = self._keys.searchsorted((np.arange(values + 1) - 0.5) * VALUE_STRIDE)
+        self._free = self._bought(np.zeros(values))
+
+    def _bought(self, multipliers: Floats) -> Bought:
+        ends = self._keys.searchsorted(self._origins + multipliers)
+        return Bought(*(sums[ends] - sums[self._edges[:-1]] for sums in self._sums))
+
+    def solve(self, least: Floats | float, most: Floats | float) -> Floats:
+        """The table of the smallest multipliers that keep each value's share of slots within these bounds."""
+        free = self._free.total
+        # A single offer that a rule blocked must not be taken for a large loss.
+        expected = free + np.maximum(self._surplus, -free - 2 * least)
+        change = np.minimum(np.maximum(expected, least), most) - expected
+        sign, wanted = np.sign(change), self._sums.total[self._edges[:-1]] + free + change
+        marginal = np.clip(self._sums.total.searchsorted(wanted) - 1, self._edges[:-1], self._edges[1:] - 1)
+        price = np.maximum(sign * (self._keys[marginal] - self._origins), SMALLEST_GAP)
+        low, high = sign * price * (1 - BAND), sign * (price + np.maximum(BAND * price, NARROWEST_BAND))
+        at_low, at_high = self._bought(low), self._bought(high)
+        # With no offer below the price, the sample cannot say what a lower multiplier would buy.
+        low[at_low.total == free] = 0
+        missing, from_best = np.abs(free + change - at_low.total), at_high.best - at_low.best
+        best_only = (sign > 0) & (low == 0) & (from_best >= missing)
+        band = np.where(best_only, from_best, np.abs(at_high.total - at_low.total))
+        chance = np.abs(sign) * np.minimum(missing / np.maximum(band, 1e-12), 1)
+        return np.array([low, high, chance, best_only])

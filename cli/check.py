@@ -38,7 +38,9 @@ def check(
         from slatepace.streams.kafka.live import live_snapshot
         from slatepace.streams.kafka.settings import BusSettings
 
-        snapshot = live_snapshot(BusSettings.read(broker=broker, prefix=prefix), with_items=not items)
+        snapshot = live_snapshot(
+            BusSettings.read(broker=broker, prefix=prefix), with_items=not items, with_traffic=True
+        )
     elif not items:
         raise SettingsError("give the catalogue to check against: --items, or --broker for the live one")
     if items:
@@ -60,7 +62,7 @@ def check(
         faults = [f"error: {each}" for each in found.errors] + [f"warning: {each}" for each in found.warnings]
         if not snapshot.catalogue.has_listings:
             faults.append("There are no items yet, so matches and conflicts were not checked.")
-        print_lines([*(faults or ["No fault was found."]), ""])
+        print_lines([*found.notes, *(faults or ["No fault was found."]), ""])
     raise typer.Exit(int(any(found.errors or (strict and found.warnings) for found in checks)))
 
 

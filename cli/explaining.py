@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 from slatepace.ranking.explain import explain
@@ -32,14 +33,15 @@ def _find(request_id: str, read: Reader, place: str) -> tuple[Recommendation, li
     return answer, list(steps.values())
 
 
-def explain_from_folder(request_id: str, folder: Path) -> str:
-    def read(topic: str) -> Iterable[bytes]:
-        # A server's logs have a folder for each period.
-        for path in (*folder.glob(f"{topic}.jsonl"), *sorted(folder.glob(f"*/{topic}.jsonl"))):
-            with path.open("rb") as lines:
-                yield from lines
+def folder_lines(folder: Path, topic: str) -> Iterable[bytes]:
+    """A topic's lines in a replay's output, or in a server's logs, which have a folder for each period."""
+    for path in (*folder.glob(f"{topic}.jsonl"), *sorted(folder.glob(f"*/{topic}.jsonl"))):
+        with path.open("rb") as lines:
+            yield from lines
 
-    return explain(*_find(request_id, read, str(folder)), {})
+
+def explain_from_folder(request_id: str, folder: Path) -> str:
+    return explain(*_find(request_id, partial(folder_lines, folder), str(folder)), {})
 
 
 def explain_from_bus(request_id: str, broker: str | None, prefix: str | None, since: float | None) -> str:

@@ -19,6 +19,7 @@ from slatepace.cli import (
     replay,
     serve,
     simulate,
+    status,
     train,
 )
 from slatepace.cli.errors import reported_plainly
@@ -59,6 +60,7 @@ backtest.register(app)
 bus.register(app)
 operations.register(app)
 feed.register(app)
+status.register(app)
 experiment.register(app)
 simulate.register(app)
 compile.register(app)

@@ -18,6 +18,7 @@ from slatepace.files.updates import UpdateFile
 from slatepace.schemas.errors import MessageError
 from slatepace.schemas.outputs import DeadLetter
 from slatepace.schemas.policy import Policy
+from slatepace.state.snapshot import Surface
 from slatepace.streams.kafka.client import Client, encode
 from slatepace.streams.kafka.settings import BusSettings
 from slatepace.streams.kafka.topics import INPUTS
@@ -41,12 +42,14 @@ def piped_messages(topic: str, lines: Iterable[bytes]) -> Iterator[BaseModel]:
 
 def checked_policies(messages: Iterable[BaseModel], settings: BusSettings) -> Iterator[BaseModel]:
     """Stops at a policy that fails its check against the live catalogue, and prints any warnings."""
-    from slatepace.ranking.check import check_policy
+    from slatepace.ranking.check import USUAL_K, check_policy
     from slatepace.streams.kafka.live import live_snapshot
 
     for message in messages:
         if isinstance(message, Policy):
-            found = check_policy(message, live_snapshot(settings), time.time(), k=10)
+            is_paced = any(variant.paced_keys for variant in Surface(message).variants.values())
+            snapshot = live_snapshot(settings, with_traffic=is_paced)
+            found = check_policy(message, snapshot, time.time(), USUAL_K)
             found.refuse_errors("--force")
             print_lines((f"warning: {warning}" for warning in found.warnings), err=True)
         yield message

@@ -1,12 +1,15 @@
 """Checks a policy against a catalogue and the other live policies, before it is put in force."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 from pydantic import BaseModel
 
 from slatepace.engine.arrays import Mask
 from slatepace.ranking.conflicts import applying_with, unmet_quotas
+from slatepace.ranking.delivery import campaign_delivery, expected_slots
 from slatepace.ranking.matches import (
     covered_items,
     missed_spellings,
@@ -15,10 +18,13 @@ from slatepace.ranking.matches import (
     why_unmatched,
 )
 from slatepace.schemas.errors import PolicyError
+from slatepace.schemas.fields import DAY
 from slatepace.schemas.policy import DEFAULT_SURFACE, Policy
 from slatepace.schemas.rules import Boost, Campaign, Exclusion, Quota, RuleSpec
 from slatepace.state.catalogue import Catalogue
 from slatepace.state.snapshot import Snapshot, Surface
+
+USUAL_K = 10
 
 
 class RuleMatch(BaseModel):
@@ -36,6 +42,7 @@ class PolicyCheck(BaseModel):
     rules: list[RuleMatch]
     errors: list[str]
     warnings: list[str]
+    notes: list[str]
 
     def refuse_errors(self, how_to_force: str) -> None:
         if self.errors:
@@ -95,13 +102,61 @@ def check_policy(policy: Policy, snapshot: Snapshot, now: float, k: int | None =
             warnings += [
                 f"{rules.label(quota)} {cause}" for quota, cause in unmet if rules.items(quota).any()
             ]
+    notes = list[str]()
+    for spec in (spec for spec in rules.specs if spec.ends_at is None or now < spec.ends_at):
+        if isinstance(spec, Campaign):
+            fits, text = _campaign_fit(spec, snapshot, now, k or USUAL_K)
+        elif isinstance(spec, Quota) and spec.kind == "floor" and catalogue.has_listings:
+            fits, text = _floor_fit(spec, rules.items(spec), snapshot, now)
+        else:
+            continue
+        (notes if fits else warnings).append(f"{rules.label(spec)} {text}")
     matches = [
         RuleMatch(
             rule=label, kind=spec.kind_name, items=int(covered.sum()) if catalogue.has_listings else None
         )
         for spec, label, covered in zip(*rules, strict=True)
     ]
-    return PolicyCheck(surface=policy.name, rules=matches, errors=errors, warnings=[*dict.fromkeys(warnings)])
+    return PolicyCheck(
+        surface=policy.name, rules=matches, errors=errors, warnings=[*dict.fromkeys(warnings)], notes=notes
+    )
+
+
+def _campaign_fit(campaign: Campaign, snapshot: Snapshot, now: float, k: int) -> tuple[bool, str]:
+    """Whether the traffic may be enough, and how much is needed."""
+    found = campaign_delivery(snapshot, campaign, now)
+    unit = "slots" if campaign.slots else "impressions"
+    if found.reachable is None:
+        days = (campaign.ends_at - max(campaign.starts_at, now)) / DAY
+        needed = math.ceil(campaign.count / campaign.most_in_slate(k) / days)
+        return (
+            True,
+            f"needs at least {needed:,} slates of {k} a day; there is no traffic to compare that with",
+        )
+    if found.can_be_delivered:
+        return (
+            True,
+            f"fits: the traffic allows up to {found.reachable:,.0f} {unit}, and it needs {found.asked:,}",
+        )
+    return (
+        False,
+        f"does not fit the traffic, which allows about {found.reachable:,.0f} of its {found.asked:,} {unit}",
+    )
+
+
+def _floor_fit(floor: Quota, covered: Mask, snapshot: Snapshot, now: float) -> tuple[bool, str]:
+    """Whether there may be slots enough for every value, and how many they take."""
+    codes = snapshot.catalogue.field(floor.per or "").codes[: len(covered)][covered]
+    values = len(np.unique(codes[codes >= 0]))
+    subject = f"for {values:,} values of {floor.per}"
+    if floor.min_share is not None:
+        return floor.min_share * values <= 1, f"needs {floor.min_share * values:.1%} of all slots, {subject}"
+    needed, slots = (
+        (floor.min_count or 0) * values,
+        expected_slots(snapshot, now, now + floor.floor_period, now),
+    )
+    expected = "" if slots is None else f", and about {slots:,.0f} are expected"
+    return slots is None or needed <= slots, f"needs {needed:,} slots in each period, {subject}{expected}"
 
 
 def _is_ban(spec: RuleSpec) -> bool:

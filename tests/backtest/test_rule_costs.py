@@ -81,7 +81,7 @@ def test_each_request_and_row_gets_the_slate_that_a_replay_gives(found):
     assert recorded(found, POLICY) == replayed([DEFAULT, KIDS, EMAIL])
 
 
-@pytest.mark.parametrize("name", ["adult", "own-field", "few", "later"])
+@pytest.mark.parametrize("name", ["adult", "own-field", "lift", "few", "later", "email/long"])
 def test_a_rules_cost_is_what_a_replay_without_it_shows(found, name):
     policies = [DEFAULT, KIDS, EMAIL]
     owner = 2 if "/" in name else 0
@@ -139,3 +139,25 @@ def test_a_rule_that_starts_after_the_log_is_brought_forward():
     found = backtest(policy := Policy(**PLAIN, quota=[quota]), 20)
     assert (found.results.prices[0].requests, found.tuned_policy) == (7, policy)
     assert "brought forward" in found.results.notes[0]
+
+
+@pytest.mark.parametrize("unit", ["slots", "impressions"])
+def test_a_campaign_is_paced_over_all_requests_and_not_only_the_sample(unit):
+    times = {"starts_at": NOW, "ends_at": NOW + 200}
+    policy = Policy(
+        **PLAIN, campaign=[{"name": "c", "match": {"tags": "t4"}, unit: 170, "max_share": 0.5} | times]
+    )
+    whole, part = (backtest(policy, 200, max_requests=most) for most in (200, 40))
+    assert recorded(part, POLICY).items() < recorded(whole, POLICY).items()
+    (cost,), slots = whole.results.prices, sum(map(len, recorded(whole, POLICY).values()))
+    assert cost.share_before * slots != pytest.approx(170, abs=5)
+    assert cost.share_after * slots == pytest.approx(170, abs=2)
+
+
+def test_a_floor_has_a_cost():
+    floor = {"name": "all", "per": "minutes", "scope": "traffic", "min_share": 0.03}
+    (cost,) = backtest(Policy(**PLAIN, quota=[floor]), 200).results.prices
+    assert (
+        cost.after.estimates["relevance"].value < cost.before.estimates["relevance"].value == pytest.approx(1)
+    )
+    assert 0 < cost.binds < 1

@@ -1,3 +1,6 @@
+import json
+import time
+
 from slatepace.streams.kafka.reading import read_records
 from support.cluster import until
 
@@ -37,6 +40,31 @@ def test_a_policy_is_checked_sent_watched_and_removed(bus, tmp_path):
     until(lambda: worker.metric("slatepace_removed_candidates_total", cause="adult") == 1, 10)
     assert worker.metric("slatepace_boosted_items_total", boost="house") == 1
     assert worker.metric("slatepace_quota_matching_items", quota="adult") == 1
+
+    times = {"starts_at": time.time() - 60, "ends_at": time.time() + 3600}
+    paced = {
+        "campaign": [{"name": "spring", "match": {"item_id": "c"}, "slots": 10**9} | times],
+        "quota": [{"name": "all", "per": "seller", "scope": "traffic", "min_share": 0.1}],
+    }
+    bus.send("policy", [DEFAULT | paced])
+    bus.client.wait()
+    bus.send(
+        "requests", [{"request_id": n, "user_id": n, "k": 1, "candidates": list("abc")} for n in range(80)]
+    )
+    bus.client.wait()
+    slots = sum(
+        item["item_id"] == "c"
+        for answer in bus.read("recommendations")
+        for item in answer["items"]
+        if answer["request_id"] != "r"
+    )
+    status = until(lambda: (found := json.loads(bus.run("status", "--json")))["floors"] and found, 60)
+    rules = {(each["surface"], each["rule"]): each for each in status["rules"]}
+    assert (rules["default", "adult"]["removed"], rules["kids", "x"]["slates"]) == (1, 0)
+    assert (status["campaigns"][0]["delivered"], status["floors"][0]["never_candidates"]) == (
+        slots,
+        ["unlisted"],
+    )
 
     bus.client.remove("policy", "kIDS")
     bus.client.wait()

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from slatepace.ranking.check import check_policy
-from slatepace.schemas.inputs import Item
+from slatepace.schemas.fields import DAY
+from slatepace.schemas.inputs import Item, Request
 from slatepace.schemas.policy import Policy
 from slatepace.state.snapshot import Snapshot
 from support.serving import NOW, Shop
@@ -139,3 +140,21 @@ def test_the_first_conflict_is_real_and_names_no_rule_too_many(seed):
         named = {int(name) for name in warnings[0].split("'")[1::2]}
         assert not holds[:, list(named)].all(axis=1).any()
         assert all(holds[:, list(named - {rule})].all(axis=1).any() for rule in named)
+
+
+@pytest.mark.parametrize(("slots", "fits"), [(400, True), (560, False)])
+def test_a_campaign_or_floor_is_held_against_the_traffic(slots, fits):
+    """A day has 2,400 slots, of which a campaign may take a fifth, and there are ten authors."""
+    shop = Shop("relevance_budget = 0")
+    shop.send(*(Request(request_id=n, user_id=None, timestamp=NOW - 2 * DAY + 360 * n) for n in range(480)))
+    times = {"starts_at": NOW + DAY, "ends_at": NOW + 2 * DAY}
+    policy = Policy(
+        campaign=[{"name": "c", "match": {"tags": "indie"}, "slots": slots} | times],
+        quota=[{"name": "f", "per": "author", "scope": "traffic", "min_count": slots // 2, "period": "1d"}],
+    )
+    found = check_policy(policy, shop.snapshot, NOW, 10)
+    assert (len(found.notes), len(found.warnings)) == ((2, 0) if fits else (0, 2))
+    assert (
+        f"needs at least {slots // 2} slates of 10 a day"
+        in check_policy(policy, Snapshot(), NOW, 10).notes[0]
+    )

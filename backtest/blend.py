@@ -1,100 +1,116 @@
 """Fits the weights of relevance's terms to what users chose, on a stretch that the model has not seen."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import Bounds, minimize
 
-from slatepace.backtest.visits import Visit, before_their_events
-from slatepace.engine.arrays import Floats
-from slatepace.engine.decoding.pool import BARRED
-from slatepace.engine.models.scorer import Model
-from slatepace.engine.relevance import ITEM_TERMS, MODEL_TERMS, TERMS, Setting, default_weights
-from slatepace.files.log import Log
-from slatepace.ranking.score import ScoredCandidates, item_terms, repeats_of
-from slatepace.schemas.policy import Policy
-from slatepace.streams.local.pipeline import Pipeline
-from slatepace.streams.local.timeline import as_it_happened
+from slatepace.backtest.choices import Choice
+from slatepace.engine.arrays import Floats, Ints
+from slatepace.engine.relevance import OF_MODEL, TERMS, Setting, default_weights
+from slatepace.engine.tastes import TASTE_TERMS, WEIGHT_BESIDE_A_MODEL, taste_key, taste_weights
 
-LEADERS, OTHERS = 100, 200
 FEWEST_CHOICES = 5
-# The defaults count for about this many requests.
-PRIOR_STRENGTH = 2.0
+# The defaults count for about this many requests. Tastes' terms are small, so their weights get more room.
+PRIOR_STRENGTH, TASTE_PRIOR_STRENGTH = 2.0, 0.1
+# Only the head of a list is served, so the choice among the best HEAD counts most.
+HEAD, WHOLE_LIST_SHARE = 30, 0.1
+# For a caller's scores: the share of requests that tastes are tried on, and the gain needed in errors.
+HELD_OUT, FEWEST_HELD_OUT, LEAST_ERRORS = 1 / 3, 30, 2.0
 
 
-class Choice(NamedTuple):
-    """Some of a request's candidates: their terms, how many each stands for, and each hit's weight.
-
-    The hits of one request say more than one hit, but less than as many separate requests would.
-    """
-
-    terms: Floats
-    stands_for: Floats
-    chosen: Floats
-
-
-def _choice(scored: ScoredCandidates, visit: Visit, rng: np.random.Generator) -> Choice | None:
-    is_open = scored.states != BARRED
-    hits = scored.candidates.places_among(visit.taken)
-    hits = hits[is_open[hits]]
-    if not len(hits):
-        return None
-    repeats, repeat_terms = repeats_of(scored)
-    is_certain = np.zeros(len(is_open), bool)
-    leaders = np.argsort(np.where(is_open, -scored.scores, np.inf), kind="stable")[:LEADERS]
-    is_certain[np.concatenate([hits, repeats, leaders])] = True
-    rest = np.flatnonzero(is_open & ~is_certain)
-    drawn = rng.choice(rest, min(len(rest), OTHERS), replace=False)
-    places = np.concatenate([np.flatnonzero(is_open & is_certain), drawn])
-    personal = np.zeros((len(is_open), len(TERMS) - len(ITEM_TERMS)))
-    personal[repeats, len(MODEL_TERMS) :] = repeat_terms
-    if scored.model:
-        personal[:, : len(MODEL_TERMS)] = np.column_stack(scored.model.logits)
-    terms = np.hstack([scored.items.derived(item_terms)[scored.candidates.rows_at(places)], personal[places]])
-    stands_for = np.where(is_certain[places], 1.0, len(rest) / max(len(drawn), 1))
-    return Choice(terms.astype(np.float32), stands_for, np.isin(places, hits) / np.sqrt(len(hits)))
-
-
-def fitted_weights(choices: Sequence[Choice], prior: Floats) -> Floats:
+def softmax_fit(
+    choices: Sequence[Choice], prior: Floats, strengths: Floats, bounds: Bounds, start: Floats
+) -> Floats:
     """Maximum likelihood for a softmax over each request's candidates, pulled gently toward the prior."""
-    terms, stands_for, chosen = (np.concatenate(parts, dtype=float) for parts in zip(*choices, strict=True))
+    terms, stands_for, chosen = (np.concatenate(parts) for parts in zip(*choices, strict=True))
     sizes = [len(choice.chosen) for choice in choices]
     starts, owners = np.cumsum([0, *sizes[:-1]]), np.repeat(np.arange(len(sizes)), sizes)
     hits = np.add.reduceat(chosen, starts)
+    terms -= (np.add.reduceat(terms, starts) / np.array(sizes, terms.dtype)[:, None])[owners]
+    # The search is several times shorter when the loss curves alike in every weight.
+    units = np.sqrt(hits.sum() * np.einsum("ij,ij->j", terms, terms) / len(terms) + 2 * strengths)
 
-    def loss(weights: Floats) -> tuple[float, Floats]:
-        scores = terms @ weights
+    def loss(scaled: Floats) -> tuple[float, Floats]:
+        weights = scaled / units
+        scores = (terms @ weights.astype(terms.dtype)).astype(float)
         scores -= np.maximum.reduceat(scores, starts)[owners]
         odds = np.exp(scores) * stands_for
-        totals, away = np.add.reduceat(odds, starts), weights - prior
-        value = hits @ np.log(totals) - chosen @ scores + PRIOR_STRENGTH * away @ away
-        return value, (odds * (hits / totals)[owners] - chosen) @ terms + 2 * PRIOR_STRENGTH * away
+        totals, pull = np.add.reduceat(odds, starts), strengths * (weights - prior)
+        value = hits @ np.log(totals) - chosen @ scores + pull @ (weights - prior)
+        errors = (odds * (hits / totals)[owners] - chosen).astype(terms.dtype)
+        return value, (errors @ terms + 2 * pull) / units
 
-    return np.asarray(minimize(loss, prior, jac=True, method="L-BFGS-B", options={"ftol": 1e-7}).x)
+    scaled = Bounds(bounds.lb * units, bounds.ub * units)
+    found = minimize(
+        loss, start * units, jac=True, method="L-BFGS-B", bounds=scaled, options={"ftol": 1e-7, "maxcor": 30}
+    )
+    return np.asarray(found.x / units)
 
 
-def fit_blend(log: Log, model: Model, visits: Sequence[Visit], seed: int) -> dict[str, float]:
-    visit_of, rng = {each.request.request_id: each for each in visits}, np.random.default_rng(seed)
-    choices: dict[Setting, list[Choice]] = defaultdict(list)
+def fitted_weights(choices: Sequence[Choice], prior: Floats) -> Floats:
+    """Fits to the whole lists, and then mostly to their heads. A like never counts against an item."""
+    is_taste = np.arange(len(prior)) >= len(TERMS)
+    strengths = np.where(is_taste, TASTE_PRIOR_STRENGTH, PRIOR_STRENGTH)
+    lowest, highest = np.where(is_taste, 0, -np.inf), np.full(len(prior), np.inf)
+    highest[TERMS.index("disliked")] = 0
+    weights, used = prior.copy(), _varying(choices)
+    if not len(used):
+        return weights
+    choices = [choice._replace(terms=choice.terms[:, used]) for choice in choices]
+    given = prior[used], strengths[used], Bounds(lowest[used], highest[used])
+    first = softmax_fit(choices, *given, prior[used])
+    heads = [_head(choice, first) for choice in choices]
+    wholes = [choice._replace(chosen=WHOLE_LIST_SHARE * choice.chosen) for choice in choices]
+    weights[used] = softmax_fit([*heads, *wholes], *given, first)
+    return weights
 
-    def watch(scored: ScoredCandidates) -> None:
-        if scored.candidates.given_scores is None and (
-            choice := _choice(scored, visit_of[scored.query.request.request_id], rng)
-        ):
-            choices[scored.setting].append(choice)
 
-    policy = Policy(relevance_budget=0, feedback=0, pacing_sample=0)
-    messages = as_it_happened(before_their_events(log.events(), visits), log.item_versions, hides_future=True)
-    for _ in Pipeline(model, [policy], partitions=1, watcher=watch).feed(messages):
-        pass
+def _varying(choices: Sequence[Choice]) -> Ints:
+    """The terms that tell any request's candidates apart."""
+    return np.flatnonzero(
+        np.any([(choice.terms != choice.terms[0]).any(axis=0) for choice in choices], axis=0)
+    )
+
+
+def _head(choice: Choice, weights: Floats) -> Choice:
+    order = np.argsort(-(choice.terms @ weights), kind="stable")
+    ahead = choice.stands_for[order].cumsum() - choice.stands_for[order]
+    return Choice(*(part[order[ahead < HEAD]] for part in choice))
+
+
+def _over_given_scores(choices: Sequence[Choice], prior: Floats) -> Floats | None:
+    """Weights that leave a caller's scores their scale, if they clearly do better on the newest requests."""
+    column = OF_MODEL.start
+    spread = float(np.median([choice.terms[:, column].std(dtype=float) for choice in choices]))
+    if not spread or (held_out := int(HELD_OUT * len(choices))) < FEWEST_HELD_OUT:
+        return None
+    units = np.where(np.arange(len(prior)) == column, spread, 1).astype(np.float32)
+    choices = [choice._replace(terms=choice.terms / units) for choice in choices]
+    tried = fitted_weights(choices[:-held_out], prior)
+    gains = np.array([_gain(choice, tried) - _gain(choice, prior) for choice in choices[-held_out:]])
+    if gains.mean() <= LEAST_ERRORS * gains.std() / np.sqrt(len(gains)):
+        return None
+    weights = fitted_weights(choices, prior) / units
+    return weights / weights[column] if weights[column] > 0 else None
+
+
+def _gain(choice: Choice, weights: Floats) -> float:
+    """The discounted gain of the hits, in the order of these weights."""
+    order = np.argsort(-(choice.terms @ weights), kind="stable")
+    return float(choice.chosen[order] @ (1 / np.log2(1 + choice.stands_for[order].cumsum())))
+
+
+def fit_blend(choices: Mapping[Setting, Sequence[Choice]], fields: Sequence[str]) -> dict[str, float]:
+    """The weights for each setting with enough choices. A taste that they say nothing of gets none."""
     blend: dict[str, float] = {}
-    for setting in sorted(choices):
-        if len(choices[setting]) >= FEWEST_CHOICES:
-            weights = fitted_weights(choices[setting], default_weights(setting))
-            blend |= {
-                f"{setting}.{term}": round(each, 5)
-                for term, each in zip(TERMS, weights.tolist(), strict=True)
-            }
+    for setting, own in sorted(choices.items()):
+        usual = 0.0 if setting == "scored" else WEIGHT_BESIDE_A_MODEL
+        prior = np.append(default_weights(setting), taste_weights({}, setting, fields, usual))
+        fit = _over_given_scores if setting == "scored" else fitted_weights
+        if len(own) >= FEWEST_CHOICES and (weights := fit(own, prior)) is not None:
+            names = [f"{setting}.{term}" for term in TERMS]
+            names += [taste_key(setting, field, term) for field in fields for term in TASTE_TERMS]
+            kept = np.union1d(np.arange(len(TERMS)), _varying(own)).tolist()
+            blend |= {names[column]: float(f"{weights[column]:.5g}") for column in kept}
     return blend

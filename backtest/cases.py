@@ -20,8 +20,9 @@ from slatepace.engine.decoding.search import find_plan
 from slatepace.engine.decoding.shortlist import shortlist
 from slatepace.engine.decoding.stepwise import PacedDecoder
 from slatepace.engine.preference.statistics import POPULARITY_SPANS
+from slatepace.ranking.interactions import repeats_of
 from slatepace.ranking.objectives import OBJECTIVES
-from slatepace.ranking.score import ScoredCandidates, repeats_of
+from slatepace.ranking.score import ScoredCandidates
 from slatepace.schemas.rules import share_of_slots
 
 NO_PRICES = np.zeros(len(OBJECTIVES))
@@ -75,7 +76,7 @@ def case_of(scored: ScoredCandidates, visit: Visit, promoted: Mask, with_baselin
 
 def _baselines(scored: ScoredCandidates) -> dict[tuple[str, float | str], Ints]:
     """Recent popularity, and the user's most often taken items before it, under the same repeat rules."""
-    taken, terms = repeats_of(scored)
+    taken, terms = repeats_of(scored.query, scored.candidates)
     precedence, one_kind = scored.features().precedence, QuotaClasses.of(np.zeros_like(scored.states))
 
     def best(scores: Floats) -> Ints:
@@ -89,7 +90,7 @@ def _baselines(scored: ScoredCandidates) -> dict[tuple[str, float | str], Ints]:
         popularity /= 1e3 * (popularity.max() + 1)
         for order, weights in (("times taken", (1, 1e3, 0)), ("times and recency", (1, 1e3, 1e3))):
             scores = popularity.copy()
-            scores[taken] += terms @ weights
+            scores[taken] += terms[:, : len(weights)] @ weights
             found["buy again", f"{order}, then popularity over {span}"] = best(scores)
     return found
 

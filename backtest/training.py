@@ -1,4 +1,4 @@
-"""Trains a model on a log: SASRec, the repeat rule, and the blend with popularity."""
+"""Trains a model on a log: SASRec, the repeat rule, and the blend with popularity and tastes."""
 
 import time
 from collections import defaultdict
@@ -8,6 +8,7 @@ import numpy as np
 
 from slatepace.agents.preference import history_entry
 from slatepace.backtest.blend import fit_blend
+from slatepace.backtest.choices import choices_in
 from slatepace.backtest.visits import VisitSettings, logged_requests, session_starts, with_outcomes
 from slatepace.engine.arrays import Ints
 from slatepace.engine.models.scorer import Model
@@ -15,12 +16,13 @@ from slatepace.engine.models.training import TrainSettings, train_sasrec
 from slatepace.engine.preference.evidence import SESSION_GAP
 from slatepace.files.log import Log
 from slatepace.schemas.errors import ModelError
-from slatepace.schemas.fields import MOST_CLOCK_SKEW, POSITIVE_TYPES, EventType
+from slatepace.schemas.fields import MOST_CLOCK_SKEW, POSITIVE_TYPES
 from slatepace.schemas.model_card import ModelCard
+from slatepace.schemas.policy import Policy
 from slatepace.state.user import without_echoes
 
 BLEND_SHARE = 0.1
-FEWEST_BLEND_REQUESTS, BLEND_REQUESTS = 30, 800
+FEWEST_BLEND_REQUESTS, BLEND_REQUESTS = 30, 1500
 REPEATS_MATTER_FROM = 0.1
 
 Histories = dict[str, list[tuple[float, int, str]]]
@@ -76,13 +78,14 @@ def repeat_rate(histories: Histories) -> float:
 def train_model(
     log: Log,
     settings: TrainSettings,
-    positive_types: Sequence[EventType] | None = None,
+    policy: Policy | None = None,
     until: float | None = None,
     on_epoch: Callable[[int, float], None] | None = None,
 ) -> Model:
     """Uses only events before `until`. The newest tenth first fits the blend, and then is trained on too."""
     until = time.time() + MOST_CLOCK_SKEW if until is None else until
-    types = list(positive_types or POSITIVE_TYPES)
+    policy = policy or Policy()
+    types = list(policy.positive_types or POSITIVE_TYPES)
     histories = histories_of(log, types, until)
     times, rate = [when for entries in histories.values() for when, _, _ in entries], repeat_rate(histories)
     consumed = "always" if rate >= REPEATS_MATTER_FROM else "never"
@@ -104,5 +107,6 @@ def train_model(
     if len(visits) >= FEWEST_BLEND_REQUESTS and any(len(history) > 1 for history in early_histories):
         early = train_sasrec(early_histories, early_items, settings, on_epoch)
         visits.sort(key=lambda visit: visit.time)
-        card.blend = fit_blend(log, Model(early, card), visits, settings.seed)
+        choices = choices_in(log, Model(early, card), visits, policy, settings.seed)
+        card.blend = fit_blend(choices, policy.tastes.all_fields)
     return Model(train_sasrec(*as_indices(histories), settings, None if early else on_epoch, early), card)

@@ -73,6 +73,7 @@ def backtest(
     from slatepace.files.mapping import load_mapping
     from slatepace.files.models import load_model
     from slatepace.files.policy import read_policies
+    from slatepace.schemas.policy import DEFAULT_SURFACE
 
     sampling = {
         "session_gap": session_gap,
@@ -84,7 +85,7 @@ def backtest(
     study = from_flags(Study, split=split, quota=quota, every_method=methods, **sampling)
     settings = from_flags(TrainSettings, seed=seed, device=device)
     policies, others = read_policies(policy or ()), read_policies(against or ())
-    positive_types = next((each.positive_types for each in policies if each.positive_types), None)
+    main = next((each for each in policies if each.name == DEFAULT_SURFACE), None)
     scorer = load_model(model, device) if model else None
     log = open_log(events or [], items, requests, load_mapping(mapping, columns, sets))
     if not events:
@@ -100,7 +101,7 @@ def backtest(
 
         try:
             with training_progress(settings.epochs) as on_epoch:
-                return train_model(log, settings, positive_types, split_time, on_epoch)
+                return train_model(log, settings, main, split_time, on_epoch)
         except NothingToLearn as error:
             typer.echo(f"Relevance comes from popularity alone, since {error}.", err=True)
             return None

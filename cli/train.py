@@ -7,7 +7,7 @@ import typer
 
 from slatepace.cli.bus_options import Broker, Prefix, Since, since_time
 from slatepace.cli.common import Device, Seed, from_flags, print_dead_letters, training_progress
-from slatepace.cli.log_options import Columns, ItemsFile, MappingFile, PolicyFile, Sets
+from slatepace.cli.log_options import Columns, ItemsFile, MappingFile, PolicyFile, RequestsFile, Sets
 from slatepace.schemas.errors import SettingsError
 
 
@@ -18,6 +18,7 @@ def train(
         typer.Argument(metavar="EVENTS...", help="Event logs; or give --broker to read the topics."),
     ] = None,
     items: ItemsFile = None,
+    requests: RequestsFile = None,
     policy: PolicyFile = None,
     mapping: MappingFile = None,
     columns: Columns = None,
@@ -33,7 +34,7 @@ def train(
     prefix: Prefix = None,
     since: Since = None,
 ) -> None:
-    """Train a relevance model on a log. Of the policy it reads only positive_types."""
+    """Train a relevance model on a log. Of the policy it reads what shapes learning, and no rule."""
     if bool(events) == bool(broker or prefix or since):
         raise SettingsError("give either EVENTS, or --broker with --prefix or --since as needed")
 
@@ -46,12 +47,9 @@ def train(
     from slatepace.files.policy import read_policy
 
     sizes = {"epochs": epochs, "width": width, "blocks": blocks, "max_history": max_history}
-    settings, types = (
-        from_flags(TrainSettings, seed=seed, device=device, **sizes),
-        read_policy(policy).positive_types,
-    )
+    settings, rules = from_flags(TrainSettings, seed=seed, device=device, **sizes), read_policy(policy)
     cutoff = from_flags(Period, until=until).until
-    log = open_log(events or [], items, None, load_mapping(mapping, columns or (), sets or ()))
+    log = open_log(events or [], items, requests, load_mapping(mapping, columns or (), sets or ()))
     if not events:
         from slatepace.backtest.topic_log import log_from_topics
         from slatepace.streams.kafka.settings import BusSettings
@@ -60,12 +58,16 @@ def train(
         log = log_from_topics(bus, since_time(since), None, log.item_versions, with_requests=False)
     out.parent.mkdir(parents=True, exist_ok=True)
     with training_progress(settings.epochs) as on_epoch:
-        model = train_model(log, settings, types, cutoff, on_epoch)
+        model = train_model(log, settings, rules, cutoff, on_epoch)
     save_model(out, model)
     card = model.card
     typer.echo(
         f'{card.repeat_rate:.0%} of what returning users take is a repeat, so consumed = "{card.consumed}".'
     )
+    if "scored.model" in card.blend:
+        typer.echo(
+            "Tastes improved on the scores in the log's requests, so they will be added to such scores."
+        )
     typer.echo(f"Wrote {out}: version {model.scorer.version}, {len(model.scorer.items):,} items.")
     print_dead_letters(log.dead_letters)
 

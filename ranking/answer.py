@@ -42,7 +42,10 @@ def answer(slate: DecodedSlate) -> Answer:
             placed = [item.item_id for item in items], [item.score for item in items]
             targets = {quota.name: quota.target for quota in quotas}
             steering = slate.prices, _paced_steps(slate, pool, decoded, over_traffic)
-            paced = SlatePacing(*placed, targets, pool, decoded, *steering, boosts, slate.removed, name)
+            tastes = slate.tastes, slate.candidates.rows_at(pool.items[decoded.rows])
+            paced = SlatePacing(
+                *placed, targets, pool, decoded, *steering, boosts, slate.removed, name, *tastes
+            )
             record = PacingRecord(request.request_id, [paced])
     else:
         quotas = [_unserved(quota, request.k) for quota in slate.rules.quotas]

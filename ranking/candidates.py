@@ -48,11 +48,13 @@ class PlaceIndex(NamedTuple):
 
     def find(self, ids: Collection[str], catalogue: Catalogue) -> Ints:
         places = looked_up(ids, self.unknown)
+        return self.find_rows(catalogue.indices(ids), places)
+
+    def find_rows(self, rows: Ints, otherwise: Ints) -> Ints:
         if not len(self.sorted_rows):
-            return places
-        rows = catalogue.indices(ids)
+            return otherwise
         nearest = self.sorted_rows[:-1].searchsorted(rows)
-        return np.where(self.sorted_rows[nearest] == rows, self.places[nearest], places)
+        return np.where(self.sorted_rows[nearest] == rows, self.places[nearest], otherwise)
 
 
 class CandidateSet(NamedTuple):
@@ -160,6 +162,10 @@ class CandidateSet(NamedTuple):
         if not ids:
             return NOWHERE
         return self.catalogue.indices(ids) if self.lookup is None else self.lookup.find(ids, self.catalogue)
+
+    def places_of_rows(self, rows: Ints) -> Ints:
+        """The place of each catalogue row, or −1."""
+        return rows if self.lookup is None else self.lookup.find_rows(rows, np.full(len(rows), -1))
 
     def places_among(self, ids: Collection[str]) -> Ints:
         """The places of those ids that are candidates."""

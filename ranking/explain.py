@@ -87,6 +87,11 @@ def _why(item: RankedItem, step: Pacing | None, answer: Recommendation) -> str:
     if step is None:
         return f"relevance {item.score:.3g}; no pacing was kept for this request"
     reasons = [f"number {step.relevance_rank} by relevance among those shortlisted"]
+    for verb, sign in (("raised", 1), ("lowered", -1)):
+        if named := [
+            f"'{label}' ({points:+.2g})" for label, points in step.tastes.items() if points * sign > 0
+        ]:
+            reasons.append(f"{verb} by the taste in {', '.join(named)}")
     counted = {each.name: each for each in step.constraints if each.contribution}
     kinds = {quota.name: _kind_of(quota) for quota in answer.quotas}
     for name in step.placed_by:

@@ -10,6 +10,7 @@ from slatepace.engine.decoding.loop import Decoded
 from slatepace.engine.decoding.outcome import running_totals
 from slatepace.engine.decoding.pool import Pool
 from slatepace.ranking.exploration import EXPLORATION
+from slatepace.ranking.tastes import Tastes
 
 
 class PacedSteps(NamedTuple):
@@ -53,6 +54,8 @@ class SlatePacing(NamedTuple):
     boosts: dict[str, list[float]]
     removed: dict[str, int]
     row: str | None
+    tastes: Tastes | None
+    catalogue_rows: Ints
 
 
 class PacingRecord(NamedTuple):
@@ -84,6 +87,7 @@ def _events(request_id: str, slate: SlatePacing) -> Iterator[dict[str, Any]]:
     columns = (
         each.tolist() for each in (decoded.rows, decoded.forced, bonuses, amounts, totals, multipliers)
     )
+    tastes = slate.tastes.behind(slate.catalogue_rows) if slate.tastes else [{}] * len(item_ids)
     by_position = zip(item_ids, scores, *columns, strict=True)
     for position, (item_id, score, row, forced, bonus, *by_rule) in enumerate(by_position, 1):
         over_traffic = [steps[position - 1] for steps in paced_steps]
@@ -114,6 +118,7 @@ def _events(request_id: str, slate: SlatePacing) -> Iterator[dict[str, Any]]:
             "boosts": {
                 name: lifts[position - 1] for name, lifts in slate.boosts.items() if lifts[position - 1]
             },
+            "tastes": tastes[position - 1],
             "removed": slate.removed if position == 1 else {},
             "row": slate.row,
         }

@@ -1,7 +1,6 @@
 """A user's preference: how much each objective matters to them, read from their record and their group's."""
 
 from collections import Counter
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +9,6 @@ from slatepace.engine.arrays import Floats
 from slatepace.engine.hashing import stable_generator
 from slatepace.engine.preference import learner
 from slatepace.engine.preference import statistics as counted
-from slatepace.engine.preference.decay import fade
 from slatepace.engine.preference.evidence import (
     Baseline,
     Evidence,
@@ -21,13 +19,12 @@ from slatepace.engine.preference.evidence import (
 )
 from slatepace.engine.preference.guardrail import has_fallen
 from slatepace.engine.preference.weights import blended, shifted, smoothed, with_stated
+from slatepace.ranking.interactions import Interactions
 from slatepace.ranking.objectives import OBJECTIVES, item_features, objective_columns
 from slatepace.ranking.query import Query
 from slatepace.schemas.fields import DAY
 from slatepace.schemas.learning import Guardrail, Signal
-from slatepace.state.catalogue import Catalogue
 from slatepace.state.item_arrays import ItemArrays
-from slatepace.state.records import User
 from slatepace.state.snapshot import Snapshot
 
 NO_LEAN = ""
@@ -44,10 +41,12 @@ class Preference(NamedTuple):
     lean: str | None
 
 
-def preference_for(query: Query, snapshot: Snapshot) -> Preference:
+def preference_for(query: Query, interactions: Interactions, snapshot: Snapshot) -> Preference:
     """A user's stated weights are served as they are, with no experiment or guardrail on top."""
     settings, names, lean = query.policy.preferences, query.policy.objectives, None
-    weights = group_weights(query, snapshot) if query.is_stale else learned_weights(query, snapshot)
+    weights = (
+        group_weights(query, snapshot) if query.is_stale else learned_weights(query, interactions, snapshot)
+    )
     if query.user.stated_weights and (stated := dict(query.user.stated_weights[1])):
         weights = with_stated(weights, np.array([stated.get(name, np.nan) for name in names]))
         return Preference(smoothed(weights, settings.step), [], None)
@@ -59,10 +58,10 @@ def preference_for(query: Query, snapshot: Snapshot) -> Preference:
     return Preference(smoothed(weights, settings.step), [rail.name for rail in rails], lean)
 
 
-def learned_weights(query: Query, snapshot: Snapshot) -> Floats:
+def learned_weights(query: Query, interactions: Interactions, snapshot: Snapshot) -> Floats:
     """The group's weights, moved toward what the user's own events say."""
     items, bound = snapshot.items, query.policy.preferences.bound
-    tally = tally_of(query.user, snapshot.catalogue, query.now, snapshot.signals["return_interval"])
+    tally = tally_of(interactions, query.now, snapshot.signals["return_interval"])
     own = evidence_of(tally, items.derived(item_features), items.derived(_baseline))
     return _moved(group_weights(query, snapshot), own, bound, query, items)
 
@@ -95,18 +94,15 @@ def _baseline(items: ItemArrays) -> Baseline:
     return baseline_of(items.derived(item_features), offered)
 
 
-def tally_of(user: User, catalogue: Catalogue, now: float, returning: Signal | None = None) -> Tally:
+def tally_of(interactions: Interactions, now: float, returning: Signal | None = None) -> Tally:
     """The user's reactions and impressions, faded to `now` and summed by item."""
-    interactions = user.reactions + user.impressions
-    times, items, *sums, half_lives = zip(*interactions, strict=True) if interactions else [()] * 6
-    columns = np.fromiter(chain(times, half_lives, *sums), float, 5 * len(interactions)).reshape(5, -1)
-    faded = columns[2:] * fade(np.maximum(now - columns[0], 0), columns[1])
+    faded = interactions.faded
     if returning is not None:
-        reactions = slice(len(user.reactions))
-        credit = return_weights(columns[0, reactions], now, returning) * (faded[0, reactions] > 0)
+        faded, reactions = faded.copy(), slice(interactions.reactions)
+        credit = return_weights(interactions.times[reactions], now, returning) * (faded[0, reactions] > 0)
         faded[0, reactions] += credit
         faded[1, reactions] += np.abs(credit)
-    return Tally.of(catalogue.indices(items), faded)
+    return Tally.of(interactions.rows, faded)
 
 
 def _leaned(weights: Floats, query: Query) -> tuple[Floats, str]:

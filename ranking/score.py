@@ -1,8 +1,7 @@
-"""Stage 3, score: gives each candidate the caller's score, or the model's blended with popularity."""
+"""Stage 3, score: the caller's score, or the model's blended with popularity; then the user's tastes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -13,14 +12,27 @@ from slatepace.engine.decoding.pool import OPEN
 from slatepace.engine.decoding.prepare import finite_scores
 from slatepace.engine.decoding.shortlist import DEPTH, shortlist
 from slatepace.engine.models.scorer import Retriever, Session
-from slatepace.engine.relevance import ITEM_TERMS, MODEL_TERMS, SETTINGS, Setting
+from slatepace.engine.relevance import (
+    OF_MODEL,
+    OF_REACTIONS,
+    OF_REPEATS,
+    OF_SEEN,
+    SETTINGS,
+    SINCE_LAST_VISIT,
+    Setting,
+)
+from slatepace.ranking.blend import arrivals, prior_of, taste_weights_of, usual_taste_weight
 from slatepace.ranking.candidates import NOWHERE, CandidateSet
+from slatepace.ranking.interactions import Interactions, reactions_of, repeats_of
 from slatepace.ranking.logits import Logits, logits_of, model_history
 from slatepace.ranking.screen import ScreenedCandidates
-from slatepace.state.item_arrays import ItemArrays
+from slatepace.ranking.tastes import Tastes, profile_of
+from slatepace.state.records import User
 from slatepace.state.user import MOST_HISTORY, history_of, without_echoes
 
 RETRIEVED = 4000
+# An anchor's labels weigh this many times the usual taste, and the user's own tastes keep this share.
+ANCHOR_WEIGHT, SHARE_BESIDE_ANCHOR = 2.0, 0.25
 
 
 class ModelRow(NamedTuple):
@@ -37,17 +49,20 @@ class ModelRow(NamedTuple):
 class ScoredCandidates(ScreenedCandidates):
     """Screened candidates with their `scores`, blended with the weights of `setting`.
 
-    `model` is None where the model took no part.
+    `model` and `tastes` are None where they took no part.
     """
 
     scores: Floats
     setting: Setting
     model: ModelRow | None
+    interactions: Interactions
+    tastes: Tastes | None
 
     @property
     def feedback_strength(self) -> float:
         """How many points of score an item moves when the slate so far moves its logit by one."""
-        return self.query.policy.feedback * float(self.items.derived(prior_of, self.setting)[1][0])
+        weights = self.items.derived(prior_of, self.setting)[1]
+        return self.query.policy.feedback * float(weights[OF_MODEL.start])
 
     def model_items(self, places: Ints) -> Ints:
         return self.items.model_index[self.candidates.rows_at(places)]
@@ -98,38 +113,75 @@ def _narrowed(screened: ScreenedCandidates, retrieved: Ints) -> ScreenedCandidat
 
 
 def _scored(screened: ScreenedCandidates, model: ModelRow | None) -> ScoredCandidates:
-    query, candidates = screened.query, screened.candidates
-    setting = SETTINGS[query.request.candidates is not None, model is not None]
-    if candidates.given_scores is not None:
-        scores = finite_scores(candidates.given_scores)
+    query, candidates, items = screened.query, screened.candidates, screened.items
+    user = User() if query.is_stale else query.user
+    interactions, tastes = (
+        Interactions.of(user, items.catalogue, query.now).without_undone(user, items.catalogue),
+        None,
+    )
+    if candidates.given_scores is None:
+        setting = SETTINGS[query.request.candidates is not None, model is not None]
+        scores = _blended(screened, setting, model)
     else:
-        prior, weights = screened.items.derived(prior_of, setting)
-        if model is None:
-            scores = candidates.take(prior).copy()
-        else:
-            borrowed_weight = weights[1] * query.policy.new_items.borrow
-            scores = relevance.with_logits(candidates.take(prior), *model.logits, weights[0], borrowed_weight)
-        if query.user.consumed and any(repeat_weights := weights[len(MODEL_TERMS) :]):
-            places, terms = repeats_of(screened)
-            scores[places] += terms @ repeat_weights
-    return ScoredCandidates(**vars(screened), scores=scores, setting=setting, model=model)
+        setting, scores = "scored", finite_scores(candidates.given_scores)
+    # A caller's scores stay as they are, unless training found that tastes add to them.
+    if setting != "scored" or (items.model and relevance.fitted_setting(items.model.card.blend, setting)):
+        scores = scores.copy() if setting == "scored" else scores
+        _add_past(scores, screened, interactions, items.derived(prior_of, setting)[1])
+        if tastes := _tastes(screened, setting, interactions):
+            tastes.add_to(scores, candidates)
+    return ScoredCandidates(
+        **vars(screened),
+        scores=scores,
+        setting=setting,
+        model=model,
+        interactions=interactions,
+        tastes=tastes,
+    )
 
 
-def item_terms(items: ItemArrays) -> Floats:
-    return relevance.item_terms(items.counts, items.catalogue.ages(items.clock), items.is_new)
+def _blended(screened: ScreenedCandidates, setting: Setting, model: ModelRow | None) -> Floats:
+    """Popularity, the model's logit, and what the user took before."""
+    query, candidates = screened.query, screened.candidates
+    prior, weights = screened.items.derived(prior_of, setting)
+    if model is None:
+        scores = candidates.take(prior).copy()
+    else:
+        own, borrowed = weights[OF_MODEL].tolist()
+        borrowed *= query.policy.new_items.borrow
+        scores = relevance.with_logits(candidates.take(prior), *model.logits, own, borrowed)
+    if query.user.consumed and any(weights[OF_REPEATS].tolist()):
+        places, terms = repeats_of(query, candidates, model.logits.own if model else None)
+        scores[places] += terms @ weights[OF_REPEATS]
+    return scores
 
 
-def prior_of(items: ItemArrays, setting: Setting) -> tuple[Floats, Floats]:
-    """The part of each item's score that is the same for everyone, and the weights of the other terms."""
-    weights = relevance.weights_of(items.model.card.blend if items.model else {}, setting)
-    scores = np.einsum("ij,j->i", items.derived(item_terms), weights[: len(ITEM_TERMS)])
-    return scores, weights[len(ITEM_TERMS) :]
+def _add_past(
+    scores: Floats, screened: ScreenedCandidates, interactions: Interactions, weights: Floats
+) -> None:
+    """The user's own reactions to each item and impressions of it, and what is new since their last visit."""
+    candidates = screened.candidates
+    if len(interactions.rows):
+        places, terms = reactions_of(interactions, candidates, any(weights[OF_SEEN].tolist()))
+        scores[places] += terms @ weights[OF_REACTIONS]
+    if weights[SINCE_LAST_VISIT] and (away := interactions.time_away()) < np.inf:
+        times = candidates.take(screened.items.derived(arrivals))
+        relevance.add_where_later(scores, times, screened.query.now - away, weights[SINCE_LAST_VISIT])
 
 
-def repeats_of(screened: ScreenedCandidates) -> tuple[Ints, Floats]:
-    """The places of the candidates that the user took before, and their REPEAT_TERMS."""
-    consumed = screened.query.user.consumed
-    places = screened.candidates.places(consumed)
-    times, counts = np.fromiter(chain.from_iterable(consumed.values()), float).reshape(-1, 2).T
-    is_taken = (places >= 0) & (counts > 0)
-    return places[is_taken], relevance.repeat_terms(screened.query.now - times[is_taken], counts[is_taken])
+def _tastes(screened: ScreenedCandidates, setting: Setting, interactions: Interactions) -> Tastes | None:
+    """The user's and their group's, and above both the request's anchor."""
+    query, items, settings = screened.query, screened.items, screened.query.policy.tastes
+    anchor = None if setting == "scored" else query.request.anchor
+    has_evidence = (
+        interactions.reactions or query.request.history or query.request.group or query.user.stated_group
+    )
+    if not anchor and not (has_evidence and settings.strength):
+        return None
+    weights = settings.strength * items.derived(taste_weights_of, setting, settings.all_fields)
+    tastes = profile_of(query, items, interactions).weighed(weights)
+    if anchor:
+        weight = ANCHOR_WEIGHT * items.derived(usual_taste_weight, setting)
+        share = SHARE_BESIDE_ANCHOR / max(settings.strength, 1)
+        tastes = tastes.with_anchor(int(items.catalogue.indices([anchor])[0]), weight, share)
+    return tastes if len(tastes.labels) else None

@@ -12,11 +12,13 @@ from slatepace.engine.decoding.gather import gather
 from slatepace.engine.decoding.outcome import Outcome, outcomes
 from slatepace.engine.decoding.pool import BARRED, SHOWN, Features
 from slatepace.engine.decoding.rules import RuleArrays
+from slatepace.engine.relevance import replaces_wait
 from slatepace.ranking.candidates import CandidateSet
 from slatepace.ranking.objectives import item_features, own_features
 from slatepace.ranking.query import Query
 from slatepace.ranking.rule_set import RuleSet
 from slatepace.ranking.rulebook import rules_for
+from slatepace.schemas.fields import HOUR
 from slatepace.schemas.rules import Wait, wait_seconds
 from slatepace.state.catalogue import Catalogue
 from slatepace.state.item_arrays import ItemArrays
@@ -104,10 +106,9 @@ def screen(query: Query, candidates: CandidateSet, snapshot: Snapshot) -> Screen
         own_rules = rules if version is candidates else rules_for(query, version.table)
         for cause, places in _removed_by_fields(query, version, own_rules):
             remove(cause, places)
-    if wait := wait_seconds(query.policy.repeats.shown):
-        shown = candidates.places_among(
-            shown_since(user, query.now - wait) + skipped_since(user, query.now - wait)
-        )
+    if wait := wait_seconds(HOUR if query.policy.repeats.shown is None else query.policy.repeats.shown):
+        seen = [] if _weighs_impressions(query, candidates, items) else shown_since(user, query.now - wait)
+        shown = candidates.places_among(seen + skipped_since(user, query.now - wait))
         states[shown] = np.maximum(states[shown], SHOWN)
     k = min(query.request.k, int(np.count_nonzero(states != BARRED)))
     return ScreenedCandidates(query, items, candidates, rules, states, dict(removed), removed_by, k)
@@ -146,7 +147,7 @@ def _removed_by_fields(query: Query, candidates: CandidateSet, rules: RuleSet) -
     for match in filter(None, (query.request.filter, query.row.filter if query.row else None)):
         yield "filter", np.flatnonzero(~table.matching(match, query.now))
     if query.user.negative_feedback:
-        blocked, authors = _blocks(query.user, candidates.catalogue)
+        blocked, authors = blocks_of(query.user, candidates.catalogue)
         yield "block_author", candidates.places_among(blocked)
         if authors:
             yield "block_author", having("author", authors)
@@ -155,6 +156,13 @@ def _removed_by_fields(query: Query, candidates: CandidateSet, rules: RuleSet) -
     for rule in rules.rules:
         if (capped := rule.removes(query, candidates)) is not None:
             yield rule.name, capped
+
+
+def _weighs_impressions(query: Query, candidates: CandidateSet, items: ItemArrays) -> bool:
+    """Whether the score stands in for the wait after an impression, where the policy sets none."""
+    if query.policy.repeats.shown is not None or query.request.candidates is None or query.is_stale:
+        return False
+    return bool(items.model and candidates.given_scores is None and replaces_wait(items.model.card.blend))
 
 
 def consumed_wait(query: Query, candidates: CandidateSet, items: ItemArrays) -> Wait:
@@ -166,7 +174,7 @@ def consumed_wait(query: Query, candidates: CandidateSet, items: ItemArrays) -> 
     return "never" if candidates.given_scores is None else "always"
 
 
-def _blocks(user: User, catalogue: Catalogue) -> tuple[list[str], list[str]]:
+def blocks_of(user: User, catalogue: Catalogue) -> tuple[list[str], list[str]]:
     """The blocked items whose author is unknown, and the blocked authors."""
     latest: dict[str, tuple[float, float]] = defaultdict(lambda: (NEVER, NEVER))
     items = []

@@ -43,7 +43,10 @@ class SteeredPool(ScoredCandidates):
 
 def steer(scored: ScoredCandidates, snapshot: Snapshot) -> SteeredPool:
     query, point, pool = scored.query, None, None
-    preference, explored = preference_for(query, snapshot), None if query.is_stale else draw_new_item(scored)
+    preference, explored = (
+        preference_for(query, scored.interactions, snapshot),
+        None if query.is_stale else draw_new_item(scored),
+    )
     front = snapshot.current_front(query.group, query.variant) or snapshot.current_front(
         EVERYONE, query.variant
     )

@@ -7,6 +7,8 @@ from pydantic import Field, field_validator
 from slatepace.schemas.fields import DAY, Duration, ObjectiveName, Share, Text
 from slatepace.schemas.rules import Position, Section
 
+USUAL_TASTE_FIELDS = ("categories", "tags", "author", "title")
+
 
 class Signal(Section):
     strength: float = Field(ge=-100, le=100)
@@ -51,6 +53,17 @@ class Preferences(Section):
             name: SIGNALS[name].model_dump() | signal if isinstance(signal, dict) else signal
             for name, signal in given.items()
         }
+
+
+class Tastes(Section):
+    """`fields` are item fields that users have tastes in, besides USUAL_TASTE_FIELDS."""
+
+    fields: list[Text] = Field(default_factory=list, max_length=12)
+    strength: float = Field(1.0, ge=0, le=10)
+
+    @property
+    def all_fields(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*USUAL_TASTE_FIELDS, *self.fields]))
 
 
 class NewItems(Section):

@@ -102,6 +102,7 @@ class Pacing(BaseModel):
     objective_bonus: float = 0.0
     placed_by: list[str] = Field(default_factory=list)
     boosts: dict[str, float] = Field(default_factory=dict)
+    tastes: dict[str, float] = Field(default_factory=dict)
     removed: dict[str, int] = Field(default_factory=dict)
     row: str | None = None
 

@@ -12,7 +12,7 @@ from pydantic_core import PydanticCustomError
 from slatepace.schemas.errors import describe
 from slatepace.schemas.fields import MINUTE, Duration, EventType, Id, ObjectiveName, Share, Text
 from slatepace.schemas.inheritance import extended, rule_lists
-from slatepace.schemas.learning import DIVERSITY_GUARDRAIL, SIGNALS, Guardrail, NewItems, Preferences
+from slatepace.schemas.learning import DIVERSITY_GUARDRAIL, SIGNALS, Guardrail, NewItems, Preferences, Tastes
 from slatepace.schemas.rules import (
     Boost,
     Campaign,
@@ -82,6 +82,7 @@ class Policy(Section):
     positive_types: list[EventType] | None = Field(None, min_length=1)
     hide_own: Text | None = None
     repeats: Repeats = Field(default_factory=Repeats)
+    tastes: Tastes = Field(default_factory=Tastes)
     preferences: Preferences = Field(default_factory=Preferences)
     new_items: NewItems = Field(default_factory=NewItems)
     quota: list[Quota] = Field(default_factory=list, max_length=MAX_RULES)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from slatepace.schemas.fields import DAY, HOUR, MAX_K, MINUTE, Duration, EventType, Number, Share, Text, Time
+from slatepace.schemas.fields import DAY, MAX_K, MINUTE, Duration, EventType, Number, Share, Text, Time
 from slatepace.schemas.match import Match
 from slatepace.schemas.spelling import refuse_unknown_keys
 
@@ -46,7 +46,7 @@ class Repeats(Section):
 
     consumed: Wait | None = None
     consumed_types: list[EventType] | None = Field(None, min_length=1)
-    shown: Wait = HOUR
+    shown: Wait | None = None
 
 
 class RuleSpec(Section):

@@ -42,6 +42,7 @@ def warm_up(model: Model | None) -> None:
         Event(user_id="u", item_id=ids[0], type="click", timestamp=now),
         *(Request.model_validate(asking | {"surface": decoder}) for decoder in DECODERS),
         Request.model_validate(asking | {"candidates": scored}),
+        Request.model_validate(asking | {"candidates": ids[1:20], "anchor": ids[0]}),
     ]
     partition = Partition(0, snapshot, {})
     for offset, message in enumerate(messages):

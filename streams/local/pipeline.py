@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import cast
+from typing import Any, cast
 
 from slatepace.agents import front_job, router
 from slatepace.agents.decode import RequestBatch
@@ -12,9 +12,10 @@ from slatepace.agents.partition import Delivery, Partition, handle_together
 from slatepace.engine.models.scorer import Model
 from slatepace.ranking.answer import Answer
 from slatepace.ranking.decode import DecodedSlate
+from slatepace.ranking.export import export_user
 from slatepace.schemas.errors import MessageError
 from slatepace.schemas.fields import MINUTE
-from slatepace.schemas.inputs import Event, Item, ItemUpdate, Request
+from slatepace.schemas.inputs import Event, Forget, Item, ItemUpdate, Request
 from slatepace.schemas.outputs import DeadLetter, Front
 from slatepace.schemas.policy import Policy
 from slatepace.state.records import NEVER
@@ -121,6 +122,12 @@ class Pipeline:
             self._refresh_statistics()
         variant = self.snapshot.surface_of(policy).variant_for(request) if policy else None
         return self.partition_of(request).preview(request, variant).answer
+
+    def export(self, user_id: str, now: float) -> dict[str, Any]:
+        """All that is kept about a user."""
+        self._refresh_statistics()
+        partition = self.partitions[router.partition_of(Forget(user_id=user_id), len(self.partitions))]
+        return export_user(user_id, partition.tables.user(user_id), self.snapshot, now)
 
     def _is_refresh_due(self, request: Request) -> bool:
         if self._refreshed_at == NEVER or self._changes > (1 + REFRESH_GROWTH) * self._changes_refreshed:

@@ -169,6 +169,24 @@ class Ranker:
         """
         self._send([checked(Forget, {"user_id": user_id, "timestamp": time.time()})])
 
+    def export(self, user_id: str | int) -> dict[str, Any]:
+        """All that is kept about a user, and the tastes that follow from it, ready for `json.dumps`.
+
+        Args:
+            user_id: The user to look up. One who is not known has an empty record.
+
+        Raises:
+            MessageError: The id is invalid.
+
+        >>> ranker = Ranker(items=[{"item_id": "a", "categories": ["jazz"]}])
+        >>> ranker.observe({"user_id": "ann", "item_id": "a", "type": "like", "timestamp": time.time()})
+        >>> round(ranker.export("ann")["tastes"]["categories"]["jazz"], 2)
+        0.17
+        """
+        name = checked(Forget, {"user_id": user_id}).user_id
+        with self._lock:
+            return self._pipeline.export(name, time.time())
+
     def rank(self, *, dry_run: bool = False, **request: Any) -> Recommendation:
         """Ranks one slate.
 

@@ -6,6 +6,7 @@ import pytest
 from slatepace.agents import preference
 from slatepace.backtest.audience import HIDDEN_OBJECTIVES, START, Audience
 from slatepace.engine.preference.evidence import return_weights
+from slatepace.ranking.interactions import Interactions
 from slatepace.ranking.objectives import item_features
 from slatepace.ranking.preference import group_weights, learned_weights, tally_of
 from slatepace.ranking.query import Query
@@ -49,10 +50,8 @@ def record(pipeline, user_id):
     )
 
 
-def sums_by_item(tally, pipeline):
-    return dict(
-        zip((pipeline.snapshot.catalogue.ids[row] for row in tally.items), tally.sums.tolist(), strict=True)
-    )
+def tally_at(user, pipeline, now):
+    return tally_of(Interactions.of(user, pipeline.snapshot.catalogue, now), now)
 
 
 def test_the_order_of_arrival_leaves_no_mark_even_when_windows_overflow():
@@ -70,7 +69,7 @@ def test_evidence_matches_the_closed_form():
     plays = [("click", 3, 1.0, 14), ("like", 40, 2.0, 60), ("skip", 1, -0.5, 7), ("share", 500, 3.0, 60)]
     pipeline = after([event(kind, "i0", days * DAY) for kind, days, _, _ in plays])
     faded = [strength * math.exp(-math.log(2) * days / half_life) for _, days, strength, half_life in plays]
-    tally = tally_of(record(pipeline, "ann"), pipeline.snapshot.catalogue, NOW)
+    tally = tally_at(record(pipeline, "ann"), pipeline, NOW)
     assert tally.sums.tolist() == [pytest.approx([sum(faded), sum(map(abs, faded)), 0])]
 
 
@@ -78,7 +77,7 @@ def test_a_groups_evidence_is_the_sum_of_its_members():
     pipeline = after(random_events(np.random.default_rng(1), 4000, 30))
     snapshot, totals = pipeline.snapshot, {}
     for user in (record(pipeline, f"u{number}") for number in range(30)):
-        tally = tally_of(user, snapshot.catalogue, snapshot.sums.clock)
+        tally = tally_at(user, pipeline, snapshot.sums.clock)
         group = totals.setdefault(group_of(user), np.zeros((snapshot.catalogue.rows, 3)))
         group[tally.items] += tally.sums
     assert len(totals) >= 3
@@ -100,7 +99,7 @@ def test_a_groups_evidence_is_the_sum_of_its_members():
 )
 def test_a_quick_exit_counts_against_and_an_open_tab_is_capped(fields, weight):
     pipeline = after([event("view", "i0", **fields)])
-    assert tally_of(record(pipeline, "ann"), pipeline.snapshot.catalogue, NOW).sums[0, 0] == weight
+    assert tally_at(record(pipeline, "ann"), pipeline, NOW).sums[0, 0] == weight
 
 
 def test_a_session_that_brings_the_user_back_sooner_gains():
@@ -120,9 +119,11 @@ def preferences(pipeline, audience, now):
     assert tuple(variant.policy.objectives) == HIDDEN_OBJECTIVES
     request = Request(request_id="r", user_id="u", timestamp=now)
     queries = [Query.of(request, record(pipeline, user_id), snapshot) for user_id in audience.user_ids]
-    return [
-        np.array([read(query, snapshot) for query in queries]) for read in (learned_weights, group_weights)
+    own = [
+        learned_weights(each, Interactions.of(each.user, snapshot.catalogue, now), snapshot)
+        for each in queries
     ]
+    return np.array(own), np.array([group_weights(query, snapshot) for query in queries])
 
 
 def test_the_learned_preference_is_nearer_the_truth_than_the_groups_and_follows_a_change():

@@ -142,7 +142,8 @@ def test_a_return_takes_a_purchase_back():
 def test_dislikes_and_blocks_last_until_a_later_undo(events, missing):
     shop = Shop()
     shop.send(*(event(*each) for each in events))
-    assert sorted(set(range(10)) - set(shop.slate())) == missing
+    assert sorted(set(range(40)) - set(shop.slate(k=40))) == missing
+    assert missing or shop.slate() == list(range(10))
     assert shop.slate("bo") == list(range(10))
 
 
@@ -167,8 +168,8 @@ def test_the_model_decides_and_is_fed_each_choice():
         expected.append(max(left, key=session.score(None)[0].__getitem__))
         left.remove(expected[-1])
         session.advance(np.array(expected[-1:]))
-    assert Shop("feedback = 1", model).slate(history=["i3", "i9"]) == expected
-    assert Shop("feedback = 0", model).slate(history=["i3", "i9"]) != expected
+    assert Shop("feedback = 1\ntastes.strength = 0", model).slate(history=["i3", "i9"]) == expected
+    assert Shop("feedback = 0\ntastes.strength = 0", model).slate(history=["i3", "i9"]) != expected
 
 
 def test_batching_changes_no_slate():

@@ -12,10 +12,10 @@ from slatepace.engine import relevance
 from slatepace.engine.models.cpu_session import CpuSession
 from slatepace.engine.models.scorer import Model
 from slatepace.ranking import preference
+from slatepace.ranking.blend import prior_of
 from slatepace.ranking.candidates import CandidateSet
 from slatepace.ranking.objectives import Objective, item_features
 from slatepace.ranking.preference import group_evidence
-from slatepace.ranking.score import prior_of
 from slatepace.schemas.candidates import CandidateList, pack_ids
 from slatepace.schemas.inputs import Forget, Item, Request
 from slatepace.schemas.outputs import Pacing

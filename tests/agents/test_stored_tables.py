@@ -55,7 +55,8 @@ def test_serving_goes_on_from_them(stores):
         return partition, partition.handle([Delivery(message, 10**6)])
 
     partition, ((slate, _),) = handled(Request(request_id="r", user_id="ann", timestamp=NOW, k=3))
-    assert ([item.item_id for item in slate.items], slate.group) == (["i3", "i8", "i10"], "north")
+    # i3 is more popular, but her dislike and block outweigh her purchase in its category.
+    assert ([item.item_id for item in slate.items], slate.group) == (["i8", "i10", "i11"], "north")
     assert len(partition.tables.user("ann").trials) == 3
     (count,) = partition.tables.traffic.ledger.rules.values()
     assert (count.requests, count.slots) == (3 + 1, 30 + 3)

@@ -1,13 +1,15 @@
 import numpy as np
 import pytest
 
-from slatepace.backtest.blend import Choice, fitted_weights
+from slatepace.backtest.blend import fitted_weights
+from slatepace.backtest.choices import Choice
 from slatepace.engine.relevance import TERMS
 
 
 def test_the_fit_recovers_the_weights_behind_simulated_choices():
     rng, choices = np.random.default_rng(0), []
     truth = rng.normal(0, 0.5, len(TERMS))
+    truth[TERMS.index("disliked")] = -0.5
     for _ in range(3000):
         terms = rng.normal(size=(20, len(TERMS)))
         stands_for = 1 + 4.0 * (terms[:, 0] > 0)

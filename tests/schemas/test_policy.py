@@ -20,7 +20,7 @@ def test_shares_round_as_integer_arithmetic_does():
 
 def test_an_empty_policy_is_valid_and_survives_json():
     policy = Policy.model_validate({})
-    assert (policy.relevance_budget, policy.repeats.shown) == (0.02, 3600)
+    assert (policy.relevance_budget, policy.repeats.shown) == (0.02, None)
     ruled = Policy.model_validate(tomllib.loads(QUOTA + "min_count = 2"))
     assert Policy.model_validate_json(ruled.model_dump_json()) == ruled
     assert ruled.quota[0].bounds(10) == (2, math.inf)

@@ -59,7 +59,7 @@ def apply_at_once(ranking: Ranking, tables: Tables, fronts: FrontAgent) -> None:
     query, effects = ranking.slate.query, ranking.effects
     tables.traffic.add_samples(effects.offers)
     if effects.sample:
-        fronts.note_pool(query.group, query.variant, effects.sample)
+        fronts.note_pool(query, effects.sample)
 
 
 def count_impression(event: Event, tables: Tables, snapshot: Snapshot) -> None:

@@ -1,10 +1,11 @@
 """The front agent: samples each group's requests and users, and makes a job when its front is due."""
 
-from collections import deque
+from bisect import insort
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from operator import itemgetter
 
-from slatepace.agents.front_job import FrontJob
+from slatepace.agents.front_job import SEARCHED, FrontJob
 from slatepace.engine.decoding.pool import Pool
 from slatepace.ranking.candidates import find_candidates
 from slatepace.ranking.exploration import draw_new_item
@@ -18,17 +19,18 @@ from slatepace.schemas.outputs import EVERYONE, Front, front_key
 from slatepace.state.records import NEVER, User
 from slatepace.state.snapshot import Snapshot, Variant
 
-SAMPLE = 64
+# Each group keeps this many pools, or among many groups only as many as a search reads.
+SAMPLE, MOST_LARGE_SAMPLES = 192, 16
 SMALLEST_GROUP = 16
 MOST_GROUPS = 256
 
 
 @dataclass
 class _Sample:
-    """A group's latest pools under one version of a policy and model."""
+    """A group's latest pools under one version of a policy and model, with their requests' times and ids."""
 
     versions: tuple[str, str | None]
-    pools: deque[Pool] = field(default_factory=lambda: deque(maxlen=SAMPLE))
+    pools: list[tuple[tuple[float, str], Pool]] = field(default_factory=list)
     pools_seen: int = 0
     # How things stood at the last build.
     built_at: float = NEVER
@@ -48,9 +50,12 @@ class _Group:
 
 
 class FrontAgent:
+    """One partition's. `builder_for` finds the agent that builds a group's fronts, if this process has it."""
+
     def __init__(self, snapshot: Snapshot, user_of: Callable[[str], User]) -> None:
         self._snapshot, self._user_of = snapshot, user_of
         self._groups = {EVERYONE: _Group()}
+        self.builder_for: Callable[[str], FrontAgent] = lambda group: self
 
     def _add_group(self, name: str) -> _Group:
         if len(self._groups) > MOST_GROUPS:
@@ -70,20 +75,25 @@ class FrontAgent:
             group.events += 1
             if group.is_ours and user_id not in group.users:
                 group.users[user_id] = None
-                if len(group.users) > SAMPLE:
+                if len(group.users) > SEARCHED:
                     del group.users[next(iter(group.users))]
 
     def forget_user(self, user_id: str) -> None:
         for group in self._groups.values():
             group.users.pop(user_id, None)
 
-    def note_pool(self, name: str, variant: Variant, pool: Pool) -> None:
-        for each in {name, EVERYONE}:
-            group = self._groups.get(each) or self._add_group(each)
-            if group.is_ours:
-                sample = self._sample(group, variant)
-                sample.pools.append(pool)
-                sample.pools_seen += 1
+    def note_pool(self, query: Query, pool: Pool) -> None:
+        for name in {query.group, EVERYONE}:
+            self.builder_for(name)._add_pool(name, query, pool)
+
+    def _add_pool(self, name: str, query: Query, pool: Pool) -> None:
+        group = self._groups.get(name) or self._add_group(name)
+        if group.is_ours:
+            sample = self._sample(group, query.variant)
+            # In order of time, since batches reach here partition by partition.
+            insort(sample.pools, ((query.now, query.request.request_id), pool), key=itemgetter(0))
+            del sample.pools[: -(SAMPLE if len(self._groups) <= MOST_LARGE_SAMPLES else SEARCHED)]
+            sample.pools_seen += 1
 
     def jobs(self, now: float, owns: Callable[[str], bool]) -> Iterator[FrontJob | None]:
         """The jobs that are due. None comes between slow steps, where a worker can turn to requests."""
@@ -108,7 +118,7 @@ class FrontAgent:
             return True
         if sample.pools_seen - sample.pools_then >= min(max(sample.pools_then, SMALLEST_GROUP), SAMPLE // 2):
             return True
-        return len(sample.pools) < SMALLEST_GROUP and group.events >= 2 * sample.events_then + SAMPLE
+        return len(sample.pools) < SMALLEST_GROUP and group.events >= 2 * sample.events_then + SEARCHED
 
     def _scored(self, user: User, variant: Variant, now: float) -> ScoredCandidates:
         """The catalogue, scored as if this user had asked for a slate."""
@@ -122,10 +132,10 @@ class FrontAgent:
     def _job(
         self, name: str, group: _Group, sample: _Sample, variant: Variant, now: float
     ) -> Iterator[FrontJob | None]:
-        snapshot, pools = self._snapshot, list(sample.pools)
+        snapshot, pools = self._snapshot, [pool for _, pool in sample.pools]
         sample.built_at, sample.pools_then, sample.events_then = now, sample.pools_seen, group.events
         # Real pools are what will be served; histories stand in only until there are enough of them.
-        stand_ins = list(group.users)[: SAMPLE - len(pools)] if len(pools) < SMALLEST_GROUP else []
+        stand_ins = list(group.users)[: SEARCHED - len(pools)] if len(pools) < SMALLEST_GROUP else []
         for user in stand_ins:
             if (scored := self._scored(self._user_of(user), variant, now)).k:
                 pools.append(pool_of(scored, draw_new_item(scored)))

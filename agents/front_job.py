@@ -7,12 +7,14 @@ import numpy as np
 
 from slatepace.engine.decoding.pool import Pool
 from slatepace.engine.fronts.build import Points, price_front, slate_front
-from slatepace.engine.fronts.prices import share_kept
+from slatepace.engine.fronts.prices import measured_at, share_kept
 from slatepace.engine.hashing import stable_generator
 from slatepace.ranking.objectives import OBJECTIVES
 from slatepace.schemas.outputs import Front, FrontPoint
 
 WARM_POINTS = 12
+# The search reads at most this many pools.
+SEARCHED = 48
 
 
 class FrontJob(NamedTuple):
@@ -56,7 +58,11 @@ def build(job: FrontJob) -> Front:
         [point.prices.get(name, 0.0) for name in OBJECTIVES] for point in job.draft.points if point.prices
     ]
     warm_start = rng.permutation(np.array(last))[:WARM_POINTS] if last else None
-    priced = price_front(job.pools, objectives, job.budget, rng, warm_start)
+    searched = job.pools[:: -max(len(job.pools) // SEARCHED, 1)][:SEARCHED]
+    priced = price_front(searched, objectives, job.budget, rng, warm_start)
+    if len(searched) < len(job.pools) and len(priced.genomes) > 1:
+        # The search keeps what was lucky on its own pools, so promises are measured on all of them.
+        priced = priced._replace(measures=measured_at(job.pools, priced.genomes))
     points = _described(priced, job.objectives)
     for point, prices in zip(points, priced.genomes.tolist(), strict=True):
         point.prices = {OBJECTIVES[index]: prices[index] for index in job.objectives}

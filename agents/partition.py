@@ -51,7 +51,7 @@ class Partition:
     ) -> None:
         self.snapshot, self.tables = snapshot, Tables(number, store, kept_bytes)
         self._watcher = watcher
-        self._fronts = FrontAgent(snapshot, self.tables.user)
+        self.fronts = FrontAgent(snapshot, self.tables.user)
         self._offset = self.tables.partition_state.offset
 
     def handle(self, deliveries: Iterable[Delivery]) -> list[Answer]:
@@ -119,7 +119,7 @@ class Partition:
             self._change_groups(preference.learn(user, observation, self.snapshot), offset)
             tables.put_user(user_id, user)
             if observation.is_positive:
-                self._fronts.note_user(group_of(user), user_id)
+                self.fronts.note_user(group_of(user), user_id)
         elif event.event_id is not None:
             guests = tables.guests(event.item_id or "")
             if guests.offset >= offset or preference.is_repeat(guests, event, is_inline):
@@ -144,7 +144,7 @@ class Partition:
             ordered_at = message.timestamp or (origin.time if origin else user.active_at)
             remains = forgetting.forgotten(user, ordered_at)
         self.tables.put_user(message.user_id, remains)
-        self._fronts.forget_user(message.user_id)
+        self.fronts.forget_user(message.user_id)
 
     def _apply_served(self, served: ServedRequest, offset: int, origin: Origin | None) -> None:
         for event in served.events():
@@ -170,7 +170,7 @@ class Partition:
     def note_served(self, ranking: Ranking) -> None:
         """For a request that was answered outside the inbox, and whose `ServedRequest` is on its way."""
         for row in ranking.rows or [ranking]:
-            apply_at_once(row, self.tables, self._fronts)
+            apply_at_once(row, self.tables, self.fronts)
 
     def _user_of(self, request: Request) -> User:
         return self.tables.user(request.known_user) if request.known_user else User()
@@ -179,7 +179,7 @@ class Partition:
         """`offset` is None for a request that has been counted before."""
         for row in ranking.rows or [ranking]:
             if offset is not None:
-                apply_at_once(row, self.tables, self._fronts)
+                apply_at_once(row, self.tables, self.fronts)
                 StoredEffects.of(row).apply(row.slate.query.request.known_user, self.tables, offset)
             if self._watcher:
                 self._watcher(row.slate)
@@ -201,7 +201,7 @@ class Partition:
                 yield user.user_id
 
     def front_jobs(self, now: float, owns: Callable[[str], bool]) -> Iterator[FrontJob | None]:
-        return self._fronts.jobs(now, owns)
+        return self.fronts.jobs(now, owns)
 
 
 def handle_together(

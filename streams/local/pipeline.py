@@ -59,6 +59,10 @@ class Pipeline:
         self._queues: list[list[Delivery]] = [[] for _ in partitions]
         self.snapshot.traffic.live = {number: each.tables.traffic for number, each in enumerate(partitions)}
         self._pacer = PacerAgent(self.snapshot, len(partitions))
+        for each in partitions:
+            each.fronts.builder_for = lambda name: (
+                self.partitions[router.builder_of(name, len(partitions))].fronts
+            )
 
     def partition_of(self, message: router.UserMessage) -> Partition:
         return self.partitions[router.partition_of(message, len(self.partitions))]

@@ -15,6 +15,8 @@ from slatepace.schemas.outputs import Front, FrontPoint
 WARM_POINTS = 12
 # The search reads at most this many pools.
 SEARCHED = 48
+# Each objective's best prices are also offered at these shares, for a demand that is worth only a little.
+MODEST = (0.15, 0.3, 0.6)
 
 
 class FrontJob(NamedTuple):
@@ -60,9 +62,13 @@ def build(job: FrontJob) -> Front:
     warm_start = rng.permutation(np.array(last))[:WARM_POINTS] if last else None
     searched = job.pools[:: -max(len(job.pools) // SEARCHED, 1)][:SEARCHED]
     priced = price_front(searched, objectives, job.budget, rng, warm_start)
-    if len(searched) < len(job.pools) and len(priced.genomes) > 1:
+    if len(priced.genomes) > 1:
+        extremes = priced.genomes[np.unique(priced.measures[:, objectives].argmax(axis=0))]
+        genomes = np.concatenate(
+            [priced.genomes, *(share * extremes[extremes.any(axis=1)] for share in MODEST)]
+        )
         # The search keeps what was lucky on its own pools, so promises are measured on all of them.
-        priced = priced._replace(measures=measured_at(job.pools, priced.genomes))
+        priced = Points(genomes, measured_at(job.pools, genomes))
     points = _described(priced, job.objectives)
     for point, prices in zip(points, priced.genomes.tolist(), strict=True):
         point.prices = {OBJECTIVES[index]: prices[index] for index in job.objectives}

@@ -22,6 +22,7 @@ from slatepace.engine.relevance import (
     Setting,
     curve_terms,
 )
+from slatepace.engine.tastes import TASTE_TERMS
 from slatepace.files.log import Log
 from slatepace.ranking.blend import arrivals, item_terms
 from slatepace.ranking.interactions import reactions_of, repeats_of
@@ -31,7 +32,9 @@ from slatepace.schemas.policy import Policy
 from slatepace.streams.local.pipeline import Pipeline
 from slatepace.streams.local.timeline import as_it_happened
 
-LEADERS, OTHERS = 200, 150
+LEADERS, OTHERS = 150, 150
+# The weight of every taste in a second list of leaders, since fitted tastes may be stronger than today's.
+KEEN = 3.0
 
 
 class Choice(NamedTuple):
@@ -70,15 +73,20 @@ def terms_of(scored: ScoredCandidates, places: Ints) -> Floats:
 
 
 def choice_of(scored: ScoredCandidates, visit: Visit, rng: np.random.Generator) -> Choice | None:
-    """The hits, the repeats, the best by the present weights, and a sample of the rest."""
+    """The hits, the repeats, the leaders, and a sample of the rest."""
     is_open = scored.states != BARRED
     hits = scored.candidates.places_among(visit.taken)
     hits = hits[is_open[hits]]
     if not len(hits):
         return None
     is_certain, repeats = np.zeros(len(is_open), bool), repeats_of(scored.query, scored.candidates)[0]
-    leaders = np.argsort(np.where(is_open, -scored.scores, np.inf), kind="stable")[:LEADERS]
-    is_certain[np.concatenate([hits, repeats, leaders])] = True
+    profile, keen = profile_of(scored.query, scored.items, scored.interactions), scored.scores.copy()
+    profile.weighed(np.full((len(profile.known.fields), len(TASTE_TERMS)), KEEN)).add_to(
+        keen, scored.candidates
+    )
+    for scores in (scored.scores, keen):
+        is_certain[np.argsort(np.where(is_open, -scores, np.inf), kind="stable")[:LEADERS]] = True
+    is_certain[np.concatenate([hits, repeats])] = True
     rest = np.flatnonzero(is_open & ~is_certain)
     drawn = rng.choice(rest, min(len(rest), OTHERS), replace=False)
     places = np.concatenate([np.flatnonzero(is_open & is_certain), drawn])

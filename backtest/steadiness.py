@@ -36,7 +36,11 @@ class SteadinessProbe:
             return
         weights, rng = slate.preference.weights, stable_generator("nudge", slate.query.request.request_id)
         nudged = smoothed(weights * (1 + NUDGE * rng.choice([-1, 1], len(weights))), 0)
-        preferences = [weights, smoothed(nudged, slate.query.policy.preferences.step), *np.eye(len(weights))]
+        preferences = [
+            slate.preference,
+            slate.preference._replace(weights=smoothed(nudged, slate.query.policy.preferences.step)),
+            *(slate.preference._replace(weights=each, is_stated=True) for each in np.eye(len(weights))),
+        ]
         prices = np.array(
             [prices_at(front, point_for(front, slate.query.variant, each, False)) for each in preferences]
         )

@@ -24,10 +24,13 @@ from slatepace.ranking.objectives import OBJECTIVES, item_features, objective_co
 from slatepace.ranking.query import Query
 from slatepace.schemas.fields import DAY
 from slatepace.schemas.learning import Guardrail, Signal
+from slatepace.schemas.policy import Policy
 from slatepace.state.item_arrays import ItemArrays
-from slatepace.state.snapshot import Snapshot
+from slatepace.state.snapshot import Snapshot, Variant
 
 NO_LEAN = ""
+# Tastes narrow a slate, so everyone gets these demands without asking. Chosen on the validation periods.
+STANDING_DEMANDS = {"diversity": 2.0, "novelty": 0.3}
 
 
 class Preference(NamedTuple):
@@ -39,6 +42,7 @@ class Preference(NamedTuple):
     weights: Floats
     guardrails: list[str]
     lean: str | None
+    is_stated: bool = False
 
 
 def preference_for(query: Query, interactions: Interactions, snapshot: Snapshot) -> Preference:
@@ -49,13 +53,33 @@ def preference_for(query: Query, interactions: Interactions, snapshot: Snapshot)
     )
     if query.user.stated_weights and (stated := dict(query.user.stated_weights[1])):
         weights = with_stated(weights, np.array([stated.get(name, np.nan) for name in names]))
-        return Preference(smoothed(weights, settings.step), [], None)
+        return Preference(smoothed(weights, settings.step), [], None, is_stated=True)
     if settings.learn_from_outcomes and not query.is_stale:
         weights, lean = _leaned(weights, query)
     if rails := _tripped_guardrails(query, snapshot):
         shifts = [sum(rail.shift for rail in rails if rail.objective == name) for name in names]
         weights = shifted(weights, np.array(shifts))
     return Preference(smoothed(weights, settings.step), [rail.name for rail in rails], lean)
+
+
+def demands_of(preference: Preference, variant: Variant) -> Floats | None:
+    """How much of the budget each objective has earned, by its weight above an even share.
+
+    None if the whole budget is to be spent, because the user or the policy asked for objectives.
+    """
+    if preference.is_stated or (standing := variant.derived(_standing_demands)) is None:
+        return None
+    even = 1 / len(standing)
+    return standing + np.maximum(preference.weights - even, 0) / (1 - even)
+
+
+def _standing_demands(variant: Variant) -> Floats | None:
+    policy, usual = variant.policy, Policy()
+    if any(
+        getattr(policy, key) != getattr(usual, key) for key in ("relevance_budget", "objectives", "selection")
+    ):
+        return None
+    return np.array([STANDING_DEMANDS.get(name, 0.0) for name in policy.objectives])
 
 
 def learned_weights(query: Query, interactions: Interactions, snapshot: Snapshot) -> Floats:

@@ -4,12 +4,12 @@ import numpy as np
 
 from slatepace.engine.arrays import Ints, Mask
 from slatepace.engine.decoding.pool import BARRED, OPEN
+from slatepace.ranking.blend import prior_of
 from slatepace.ranking.candidates import CandidateSet
 from slatepace.ranking.narrowing import best_places, falls_short
 from slatepace.ranking.query import Query
 from slatepace.ranking.rulebook import rules_for
 from slatepace.ranking.rules import Rule
-from slatepace.ranking.score import prior_of
 from slatepace.ranking.steer import SteeredPool
 from slatepace.state.item_arrays import ItemArrays
 from slatepace.state.snapshot import Snapshot

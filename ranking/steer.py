@@ -16,7 +16,7 @@ from slatepace.ranking.candidates import NOWHERE
 from slatepace.ranking.exploration import Exploration, draw_new_item
 from slatepace.ranking.narrowing import falls_short, likely_places, part_of
 from slatepace.ranking.objectives import OBJECTIVES
-from slatepace.ranking.preference import Preference, preference_for
+from slatepace.ranking.preference import Preference, demands_of, preference_for
 from slatepace.ranking.rule_set import LARGE_TABLE
 from slatepace.ranking.score import ScoredCandidates
 from slatepace.ranking.traffic import RuleLifts, traffic_lifts, with_traffic
@@ -51,10 +51,10 @@ def steer(scored: ScoredCandidates, snapshot: Snapshot) -> SteeredPool:
         EVERYONE, query.variant
     )
     if front and scored.k:
-        point = point_for(front, query.variant, preference.weights, of_slates=True)
+        point = point_for(front, query.variant, preference, of_slates=True)
         pool = None if point is None else _ready_made_pool(scored, explored, front.points[point].slate or [])
         if pool is None:
-            point = point_for(front, query.variant, preference.weights, of_slates=False)
+            point = point_for(front, query.variant, preference, of_slates=False)
     is_ready_made = pool is not None
     traffic = traffic_lifts(scored, snapshot)
     if scored.k and pool is None:
@@ -159,15 +159,17 @@ def _ready_made_pool(scored: ScoredCandidates, explored: Exploration | None, sla
     return lifted if plain.relevance.mean() - served.relevance.mean() <= pool.budget + 1e-10 else None
 
 
-def point_for(front: Front, variant: Variant, weights: Floats, of_slates: bool) -> int | None:
-    """The number of the front's point, among its slates or its prices, that suits these weights."""
+def point_for(front: Front, variant: Variant, preference: Preference, of_slates: bool) -> int | None:
+    """The number of the front's point, among its slates or its prices, that suits this preference."""
     known, key = variant.derived(_selectors), (front.key, of_slates)
     if key not in known or known[key][0] is not front:
         known[key] = front, *_selector(front, variant, of_slates)
     _, numbers, selector = known[key]
     if selector is None:
         return None
-    is_nearest = variant.policy.selection == "nearest"
+    if (demands := demands_of(preference, variant)) is not None:
+        return numbers[selector.best_net_gain(demands)]
+    weights, is_nearest = preference.weights, variant.policy.selection == "nearest"
     return numbers[
         selector.nearest_subproblem(weights) if is_nearest else selector.best_weighted_sum(weights)
     ]

@@ -6,6 +6,9 @@ from slatepace.engine.arrays import Floats
 from slatepace.engine.fronts.build import SUBPROBLEMS
 from slatepace.engine.fronts.moead import tchebycheff, weight_vectors
 
+# A lift grows as the root of what it spends, so a demand of d buys about the share d of the most lift.
+SPENDING_COST = 0.5
+
 
 class PointSelector:
     """Chooses among a front's points that are within the budget and keep the floors, or come nearest."""
@@ -17,6 +20,11 @@ class PointSelector:
         ideal = values[np.isfinite(missing)].max(axis=0)
         reach = np.maximum(ideal - values[0], 0.25 * (ideal - values.min(axis=0)))
         self._shortfalls = np.where(reach > 1e-9, (ideal - values[self._points]) / np.maximum(reach, 1e-9), 0)
+        self._spent = (1 - kept[self._points]) / max(budget, 1e-9)
+
+    def best_net_gain(self, demands: Floats) -> int:
+        """Spends only as far as the demands outweigh the cost. A demand of 1 is worth the whole budget."""
+        return int(self._points[np.argmin(self._shortfalls @ demands + SPENDING_COST * self._spent)])
 
     def best_weighted_sum(self, weights: Floats) -> int:
         return int(self._points[np.argmin(self._shortfalls @ weights)])

@@ -24,6 +24,7 @@ def serve(
     policy: Annotated[
         list[Path] | None, typer.Option(metavar="FILE", help="The policy, in TOML. One for each surface.")
     ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Allow a rule on a field that no item has.")] = False,
     model: ModelSpec = None,
     device: Annotated[str | None, typer.Option(metavar="cpu|cuda", help="Where the model runs.")] = None,
     listen: Annotated[
@@ -44,7 +45,7 @@ def serve(
     settings = WorkerSettings.read(data_dir=data_dir, model=model, device=device, listen=listen)
 
     from slatepace.files.policy import read_policies
-    from slatepace.web.standalone import run_server
+    from slatepace.web.standalone import Files, run_server
 
     policies, catalogue = read_policies(policy or ()), []
     if items:
@@ -54,7 +55,7 @@ def serve(
         log = open_log([], items, None, load_mapping(mapping, columns, sets))
         catalogue = log.items
         print_dead_letters(log.dead_letters)
-    if not run_server(settings, api_settings, catalogue, policies):
+    if not run_server(settings, api_settings, Files(catalogue, policies, force)):
         raise typer.Exit(1)
 
 

@@ -170,6 +170,9 @@ def read_policy(body: bytes, media_type: str) -> Policy:
     try:
         if media_type == TOML:
             body = as_json(parse_policy(body.decode()))
+            # What a missing file gives, or one that curl's -d has joined into a single comment.
+            if body == b"{}":
+                raise PolicyError("policy: the TOML has no key, and would drop every rule; DELETE does that")
         return Policy.model_validate_json(bytes(_decoded(_whole, body)))
     except ValidationError as error:
         raise PolicyError(f"policy: {describe(error)}") from None

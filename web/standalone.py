@@ -5,10 +5,13 @@ import gc
 import hashlib
 import logging
 import signal
+import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import uvloop
 
+from slatepace.ranking.check import check_policy
 from slatepace.schemas.inputs import Item
 from slatepace.schemas.policy import Policy
 from slatepace.streams.backend import as_json
@@ -24,20 +27,24 @@ from slatepace.web.settings import ApiSettings
 log = logging.getLogger(__name__)
 
 
-def run_server(
-    settings: WorkerSettings, api: ApiSettings, items: Sequence[Item], policies: Sequence[Policy]
-) -> bool:
+class Files(NamedTuple):
+    """What --items and --policy hold. With `force`, a policy may read a field that no item has."""
+
+    items: Sequence[Item]
+    policies: Sequence[Policy]
+    force: bool
+
+
+def run_server(settings: WorkerSettings, api: ApiSettings, files: Files) -> bool:
     """Serves until SIGINT or SIGTERM. Returns False if it had to stop after a failure."""
     log_as_json(settings.log_level)
-    return uvloop.run(_serve(settings, api, items, policies))
+    return uvloop.run(_serve(settings, api, files))
 
 
-async def _serve(
-    settings: WorkerSettings, api: ApiSettings, items: Sequence[Item], policies: Sequence[Policy]
-) -> bool:
+async def _serve(settings: WorkerSettings, api: ApiSettings, files: Files) -> bool:
     watch = ModelWatch(settings.model, settings.device) if settings.model else None
     backend = LocalBackend(settings, model := watch.load() if watch else None)
-    await _apply_files(backend, items, policies)
+    await _apply_files(backend, files)
     warm_up(model)
     # A full collection would walk the whole catalogue in the middle of some request.
     gc.freeze()
@@ -63,8 +70,9 @@ async def _serve(
     return not backend.failure.done()
 
 
-async def _apply_files(backend: LocalBackend, items: Sequence[Item], policies: Sequence[Policy]) -> None:
+async def _apply_files(backend: LocalBackend, files: Files) -> None:
     """Applies what has changed in the files since the last start, so that a restart undoes no call."""
+    items, policies, force = files
     applied = backend.database.section("applied")
     messages: dict[str, Item | Policy] = {f"item:{item.item_id}": item for item in items}
     messages |= {f"policy:{policy.name}": policy for policy in policies}
@@ -73,5 +81,10 @@ async def _apply_files(backend: LocalBackend, items: Sequence[Item], policies: S
     await backend.put_items([item for item in items if f"item:{item.item_id}" in changed])
     for policy in policies:
         if f"policy:{policy.name}" in changed:
+            found = check_policy(policy, backend.snapshot, time.time())
+            if not force:
+                found.refuse_errors("--force")
+            for warning in found.errors + found.warnings:
+                log.warning("%s", warning)
             await backend.put_policy(policy)
     backend.database.write((applied, changed))

@@ -80,6 +80,16 @@ def test_a_user_is_read_and_forgotten_through_the_worker_that_does_not_have_them
     until(lambda: len(first.api.slate(user_id=user, events=own, **listed)) == 2)
 
 
+def test_an_item_is_added_changed_and_withdrawn_through_the_topics(pair):
+    first, second = pair.workers
+    ask = {"user_id": None, "dry_run": True, "filter": {"brand": "house", "stock": {"gt": 0}}}
+    first.api.write("items", {"item_id": "patched", "brand": "house", "stock": 0})
+    second.api.ok("PATCH", "/v1/items/patched", {"stock": 5})
+    until(lambda: first.api.slate(**ask) == ["patched"])
+    second.api.ok("DELETE", "/v1/items/patched")
+    until(lambda: first.api.slate(**ask) == [])
+
+
 def test_the_hop_keeps_the_callers_role_and_takes_no_unsigned_call(pair):
     first, second = pair.workers
     ask = {"user_id": user_of(second)}

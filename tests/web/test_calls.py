@@ -67,6 +67,15 @@ def test_a_policy_that_extends_reads_back_with_the_keys_that_it_set(api):
     api.ok("DELETE", "/v1/policy?surface=own")
 
 
+@pytest.mark.parametrize("toml", ["", '# Our bans[[quota]]name = "no-a"'])
+def test_a_policy_that_was_lost_on_the_way_drops_no_ban(api, toml):
+    api.ok("PUT", "/v1/policy", BAN)
+    assert (
+        api.put("/v1/policy", content=toml, headers={"Content-Type": "application/toml"}).status_code == 422
+    )
+    assert "a" not in api.slate(user_id="ann")
+
+
 def test_of_two_edits_of_one_version_only_one_is_taken(api):
     seen = {"If-Match": api.get("/v1/policy").headers["ETag"]}
     with ThreadPoolExecutor() as threads:

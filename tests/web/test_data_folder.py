@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import httpx
+import pytest
 from typer.testing import CliRunner
 
 from slatepace.cli.main import app
@@ -75,6 +76,15 @@ def test_a_restart_applies_what_changed_in_the_files_and_undoes_no_call(tmp_path
             "call",
             {"b", "c"},
         )
+
+
+def test_a_policy_file_with_a_misspelt_field_stops_the_start(tmp_path):
+    (items := tmp_path / "items.csv").write_text("item_id,brand\na,house\n")
+    (policy := tmp_path / "policy.toml").write_text(
+        '[[exclude]]\nname = "own"\nmatch = { brnad = "house" }\n'
+    )
+    with pytest.raises(AssertionError, match=r"(?s)brnad.*--force"):
+        Served(tmp_path / "data", "--items", items, "--policy", policy).start()
 
 
 def test_fronts_are_built_in_the_background_and_kept(tmp_path):

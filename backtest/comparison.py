@@ -7,7 +7,7 @@ import numpy as np
 from slatepace.backtest.intervals import Estimate, UserBootstrap, estimate
 from slatepace.backtest.measures import Slates
 from slatepace.backtest.results import Comparison, Curve, CurvePoint
-from slatepace.backtest.tuning import OPTIMUM, OURS, OURS_OVER_TRAFFIC, CaseSet, TunedMethod
+from slatepace.backtest.tuning import OPTIMUM, OURS, OURS_OVER_TRAFFIC, ScoredRequests, TunedMethod
 from slatepace.engine.arrays import Floats
 
 VALIDATION_SHARE = 0.25
@@ -15,7 +15,7 @@ FEWEST_CASES = 40
 
 
 def compare(
-    sample: CaseSet,
+    sample: ScoredRequests,
     methods: Mapping[str, TunedMethod],
     levels: Sequence[float],
     quota: str,
@@ -25,7 +25,7 @@ def compare(
     if sum(bool(visit.taken) for visit in sample.visits) < FEWEST_CASES:
         return None
     start = int(len(sample.cases) * VALIDATION_SHARE)
-    validation = CaseSet(sample.cases[:start], sample.visits[:start])
+    validation = ScoredRequests(sample.cases[:start], sample.visits[:start])
     bootstrap = UserBootstrap([visit.user for visit in sample.visits[start:]], seed)
     runs, settings = dict[str, dict[float, Slates]](), {}
     for name, tuned in methods.items():

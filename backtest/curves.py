@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from slatepace.backtest.cases import Case, add_feedback_slates, case_of
 from slatepace.backtest.results import Comparison
-from slatepace.backtest.tuning import CaseSet
+from slatepace.backtest.scored_requests import ScoredRequest, add_feedback_slates, scored_request
+from slatepace.backtest.tuning import ScoredRequests
 from slatepace.backtest.visits import Visit
 from slatepace.ranking.score import ScoredCandidates
 from slatepace.schemas.errors import PolicyError
@@ -34,7 +34,7 @@ class CurveProbe:
         self._quota = quota = next((quota for quota in policy.quota if quota.name == name), None)
         self._every_method = every_method
         self._is_minimum = quota is None or quota.bounds(10)[0] > 0
-        self._cases: list[tuple[Visit, Case]] = []
+        self._cases: list[tuple[Visit, ScoredRequest]] = []
         self.name = quota.name if quota else ""
         self.label = self.name if self._is_minimum else f"not {self.name}"
         self.level = self._own_level(10)
@@ -53,9 +53,9 @@ class CurveProbe:
         return sorted({*usual, self.level} - {0.0})
 
     @property
-    def sample(self) -> CaseSet:
+    def sample(self) -> ScoredRequests:
         ordered = sorted(self._cases, key=lambda pair: (pair[0].time, pair[0].request.request_id))
-        return CaseSet([case for _, case in ordered], [visit for visit, _ in ordered])
+        return ScoredRequests([case for _, case in ordered], [visit for visit, _ in ordered])
 
     def watch(self, scored: ScoredCandidates, visit: Visit) -> None:
         rule = next((rule for rule in scored.rules.rules if rule.spec is self._quota), None)
@@ -64,7 +64,7 @@ class CurveProbe:
         if not self._cases:
             self.level = self._own_level(scored.query.request.k)
         matches = scored.candidates.select(rule.matches)
-        case = case_of(scored, visit, matches == self._is_minimum, self._every_method)
+        case = scored_request(scored, visit, matches == self._is_minimum, self._every_method)
         if self._every_method:
             add_feedback_slates(case, scored, [0.0, *self.levels])
         self._cases.append((visit, case))

@@ -8,7 +8,7 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import block_diag
 
 from slatepace.agents.pacer import RulePacer
-from slatepace.backtest.cases import NO_PRICES, Case
+from slatepace.backtest.scored_requests import NO_PRICES, ScoredRequest
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.decoding.loop import decode
 from slatepace.engine.decoding.paced import slates_at
@@ -24,14 +24,14 @@ from slatepace.state.ledger import SlateCount
 from slatepace.state.traffic import Sample, Traffic, TrafficPart
 
 # Cases, the level, and the method's own setting.
-Method = Callable[[Sequence[Case], float, Any], Iterator[Ints]]
+Method = Callable[[Sequence[ScoredRequest], float, Any], Iterator[Ints]]
 
 BANDIT_WEIGHTS = np.append(0, np.geomspace(0.1, 6.4, 13))
 CASES_PER_PROGRAMME = 50
 KEY = "promoted"
 
 
-def one_by_one(choose: Callable[[Case, float, Any], Ints]) -> Method:
+def one_by_one(choose: Callable[[ScoredRequest, float, Any], Ints]) -> Method:
     return lambda cases, level, setting: (choose(case, level, setting) for case in cases)
 
 
@@ -39,11 +39,11 @@ def _best(values: Floats, count: int) -> Ints:
     return np.argsort(-values, kind="stable")[:count]
 
 
-def _lifted(case: Case, rows: Ints, weight: float) -> Ints:
+def _lifted(case: ScoredRequest, rows: Ints, weight: float) -> Ints:
     return rows[_best(case.gains[rows] + weight * case.matches[rows], len(rows))]
 
 
-def _swapped(case: Case, level: float) -> Ints:
+def _swapped(case: ScoredRequest, level: float) -> Ints:
     """The best k, with the weakest others swapped for the best matching items until the quota is met."""
     order = _best(case.gains, len(case.gains))
     is_kept = case.matches[order] & (case.matches[order].cumsum() <= case.possible(level))
@@ -52,16 +52,16 @@ def _swapped(case: Case, level: float) -> Ints:
 
 
 @one_by_one
-def relevance_only(case: Case, level: float, setting: None) -> Ints:
+def relevance_only(case: ScoredRequest, level: float, setting: None) -> Ints:
     return _best(case.gains, case.k)
 
 
 @one_by_one
-def ours(case: Case, level: float, eta: float) -> Ints:
+def ours(case: ScoredRequest, level: float, eta: float) -> Ints:
     return np.asarray(slates_at(case.at(level, eta), NO_PRICES[None])[0])
 
 
-def ours_over_traffic(cases: Sequence[Case], level: float, setting: None) -> Iterator[Ints]:
+def ours_over_traffic(cases: Sequence[ScoredRequest], level: float, setting: None) -> Iterator[Ints]:
     """The pacer that serves traffic quotas, with the cases as one partition's requests."""
     spec = Quota.model_validate({"name": KEY, "match": {"tags": KEY}, "min_share": level, "scope": "traffic"})
     rule, traffic, pace, due_in = TrafficQuota(spec, Catalogue(), 0), Traffic(), None, 0
@@ -98,17 +98,17 @@ def made_at_the_time(name: str) -> Method:
 
 
 @one_by_one
-def fill_at_the_end(case: Case, level: float, setting: None) -> Ints:
+def fill_at_the_end(case: ScoredRequest, level: float, setting: None) -> Ints:
     return _swapped(case, level)
 
 
 @one_by_one
-def published_spdd(case: Case, level: float, eta: float) -> Ints:
+def published_spdd(case: ScoredRequest, level: float, eta: float) -> Ints:
     return decode([case.at(level, eta)], NO_PRICES[None], PaperDecoder)[0].rows
 
 
 @one_by_one
-def fixed_weight(case: Case, level: float, setting: tuple[str, float]) -> Ints:
+def fixed_weight(case: ScoredRequest, level: float, setting: tuple[str, float]) -> Ints:
     units, weight = setting
     return _best(
         case.gains + (weight / case.pool.unit if units == "score" else weight) * case.matches, case.k
@@ -116,7 +116,7 @@ def fixed_weight(case: Case, level: float, setting: tuple[str, float]) -> Ints:
 
 
 @one_by_one
-def rerank_the_list(case: Case, level: float, setting: tuple[int, float]) -> Ints:
+def rerank_the_list(case: ScoredRequest, level: float, setting: tuple[int, float]) -> Ints:
     """Meets the quota as far as it can from a list some times as long as the slate, and sorts."""
     times, weight = setting
     is_listed = np.zeros(len(case.gains), bool)
@@ -125,12 +125,12 @@ def rerank_the_list(case: Case, level: float, setting: tuple[int, float]) -> Int
 
 
 @one_by_one
-def rerank_with_swaps(case: Case, level: float, weight: float) -> Ints:
+def rerank_with_swaps(case: ScoredRequest, level: float, weight: float) -> Ints:
     return _lifted(case, _swapped(case, level), weight)
 
 
 @one_by_one
-def prefix_greedy(case: Case, level: float, rounding: float) -> Ints:
+def prefix_greedy(case: ScoredRequest, level: float, rounding: float) -> Ints:
     """DetGreedy (Geyik and others, 2019): every prefix holds its share, and the best item comes otherwise."""
     left, slate, matched = _best(case.gains, len(case.gains)).tolist(), [], 0
     matches, rate = case.matches.tolist(), case.wanted(level) / case.k
@@ -145,7 +145,7 @@ def prefix_greedy(case: Case, level: float, rounding: float) -> Ints:
 def learned_weight(strategy: str) -> Method:
     """A bandit over weights, paid in relevance less a fine for each point of share that the slate lacks."""
 
-    def run(cases: Sequence[Case], level: float, setting: tuple[float, float]) -> Iterator[Ints]:
+    def run(cases: Sequence[ScoredRequest], level: float, setting: tuple[float, float]) -> Iterator[Ints]:
         (fine, boldness), rng = setting, np.random.default_rng(0)
         plays, totals = np.full(len(BANDIT_WEIGHTS), 1e-9), np.zeros(len(BANDIT_WEIGHTS))
         for turn, case in enumerate(cases, 2):
@@ -159,7 +159,7 @@ def learned_weight(strategy: str) -> Method:
     return run
 
 
-def exact_optimum(cases: Sequence[Case], level: float, setting: None) -> Iterator[Ints]:
+def exact_optimum(cases: Sequence[ScoredRequest], level: float, setting: None) -> Iterator[Ints]:
     """Many requests share one integer programme, since starting the solver costs more than solving."""
     for start in range(0, len(cases), CASES_PER_PROGRAMME):
         batch = cases[start : start + CASES_PER_PROGRAMME]

@@ -11,6 +11,7 @@ from slatepace.backtest.surfaces import Surfaces
 from slatepace.backtest.visits import Visit, VisitSettings, logged_requests, session_starts, with_outcomes
 from slatepace.files.log import Log
 from slatepace.schemas.errors import SettingsError
+from slatepace.schemas.fields import DAY
 from slatepace.schemas.policy import DEFAULT_SURFACE
 
 
@@ -41,6 +42,16 @@ def sample_requests(
     if not judged and not unjudged:
         raise SettingsError("there is no request, session or logged propensity after the split to judge on")
     return RequestSample(source, judged, unjudged, exposures, left_out)
+
+
+def all_traffic(
+    log: Log, since: float, until: float, settings: VisitSettings, surfaces: Surfaces
+) -> list[Visit]:
+    """Every request, for the rules that count over traffic, from a week earlier so that they can forecast."""
+    periods = (since - 7 * DAY, since), (since, until)
+    return [
+        visit for period in periods for visit in requests_in(log, *period, settings, surfaces, Counter())[1]
+    ]
 
 
 def requests_in(

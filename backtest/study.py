@@ -13,7 +13,7 @@ from slatepace.backtest.costs import CostEstimator
 from slatepace.backtest.curves import CurveProbe, studied_quota
 from slatepace.backtest.logged_policy import off_policy_estimates
 from slatepace.backtest.matching import checked_match_counts
-from slatepace.backtest.period import requests_in, sample_requests
+from slatepace.backtest.period import all_traffic, requests_in, sample_requests
 from slatepace.backtest.recording import OTHER, POLICY, RELEVANCE_ONLY, Recording
 from slatepace.backtest.results import Results
 from slatepace.backtest.steadiness import SteadinessProbe
@@ -112,9 +112,8 @@ def run_backtest(
         curves.watch(slate, visit)
 
     recording = Recording(variants, watch, what_ifs=True)
-    # A rule that counts over traffic must see all of it, and not only the sample.
     is_paced = any(each.paces_traffic for each in variants.values())
-    traffic = list(requests_in(log, split, study.until, study, given, Counter())[1]) if is_paced else []
+    traffic = all_traffic(log, split, study.until, study, given) if is_paced else []
     snapshot = recording.run(log, model, everything, traffic).snapshot
     results = Results(
         answer="The log has no sessions to judge slates on, so only the off-policy estimates speak.",

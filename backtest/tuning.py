@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from slatepace.backtest import methods
-from slatepace.backtest.cases import Case
 from slatepace.backtest.measures import Slates
 from slatepace.backtest.methods import Method
+from slatepace.backtest.scored_requests import ScoredRequest
 from slatepace.backtest.visits import Visit
 
 OURS, OURS_OVER_TRAFFIC, OPTIMUM = "ours", "ours, over traffic", "exact optimum"
@@ -18,10 +18,10 @@ MET_ENOUGH = 0.95
 BISECTIONS = 12
 
 
-class CaseSet(NamedTuple):
+class ScoredRequests(NamedTuple):
     """Scored requests in time order, on which methods are run."""
 
-    cases: Sequence[Case]
+    cases: Sequence[ScoredRequest]
     visits: Sequence[Visit]
 
     def run(self, method: Method, level: float, setting: Any, start: int = 0) -> Slates:
@@ -32,10 +32,10 @@ class CaseSet(NamedTuple):
         return Slates([case.slate(rows, level) for case, rows in pairs], self.visits[start:])
 
 
-Tuner = Callable[[CaseSet, Method, float], Any]
+Tuner = Callable[[ScoredRequests, Method, float], Any]
 
 
-def _untuned(sample: CaseSet, method: Method, level: float) -> None:
+def _untuned(sample: ScoredRequests, method: Method, level: float) -> None:
     return None
 
 
@@ -43,7 +43,7 @@ def _best_of(settings: Iterable[Any], shortfall: Callable[[Slates, float], float
     """The highest NDCG among the settings that fall least short of what the method is for."""
     grid = list(settings)
 
-    def tune(sample: CaseSet, method: Method, level: float) -> Any:
+    def tune(sample: ScoredRequests, method: Method, level: float) -> Any:
         def merit(setting: Any) -> tuple[float, float]:
             slates = sample.run(method, level, setting)
             return -max(shortfall(slates, level), 0), slates.mean("ndcg@10")
@@ -65,12 +65,12 @@ def _off_level(slates: Slates, level: float) -> float:
     return abs(slates.mean("exposure") - level) - 0.02
 
 
-def _eta(sample: CaseSet, method: Method, level: float) -> float:
+def _eta(sample: ScoredRequests, method: Method, level: float) -> float:
     """The gentlest pacing that gives the items their exposure. NDCG is too noisy to choose by."""
     return min(ETAS, key=lambda eta: max(_unfair_exposure(sample.run(method, level, eta), level), 0))
 
 
-def _weight(sample: CaseSet, method: Method, level: float) -> tuple[str, float]:
+def _weight(sample: ScoredRequests, method: Method, level: float) -> tuple[str, float]:
     """The least weight that reaches the share, in whichever units then give the higher NDCG."""
     found = []
     for units, high in (("score", 20 * max(case.pool.unit for case in sample.cases)), ("relevance", 50.0)):
@@ -85,7 +85,7 @@ def _weight(sample: CaseSet, method: Method, level: float) -> tuple[str, float]:
 
 
 def _among_ready(name: str) -> Tuner:
-    def tune(sample: CaseSet, method: Method, level: float) -> Any:
+    def tune(sample: ScoredRequests, method: Method, level: float) -> Any:
         settings = [setting for kind, setting in sample.cases[0].ready if kind == name]
         return _best_of(settings, lambda slates, level: 0)(sample, method, level)
 

@@ -28,8 +28,11 @@ from slatepace.schemas.rules import share_of_slots
 NO_PRICES = np.zeros(len(OBJECTIVES))
 
 
-class Case(NamedTuple):
-    """`pool` has one rule, whose amounts mark the promoted items. `ready` holds slates made at the time."""
+class ScoredRequest(NamedTuple):
+    """One request's shortlist and outcomes: a test case for the methods.
+
+    `pool` has one rule, whose amounts mark the promoted items. `ready` holds slates made at the time.
+    """
 
     pool: Pool
     ids: list[str]
@@ -62,7 +65,9 @@ class Case(NamedTuple):
         return Slate(ids, self.outcomes[rows], matches, objectives, matches.sum() >= self.possible(level))
 
 
-def case_of(scored: ScoredCandidates, visit: Visit, promoted: Mask, with_baselines: bool) -> Case:
+def scored_request(
+    scored: ScoredCandidates, visit: Visit, promoted: Mask, with_baselines: bool
+) -> ScoredRequest:
     no_keys = np.zeros((len(promoted), 0), np.int64), np.zeros(0, np.int64)
     columns = RuleArrays(1.0 * promoted[:, None], *no_keys, QuotaClasses.of(promoted), np.ones(1, bool))
     baselines = _baselines(scored) if with_baselines else {}
@@ -71,7 +76,9 @@ def case_of(scored: ScoredCandidates, visit: Visit, promoted: Mask, with_baselin
     pool = prepare(scored.scores, scored.states, scored.features(), columns, limits, scored.k, also)
     ids = scored.candidates.ids_at(pool.items)
     ready = {name: (places[:, None] == pool.items).argmax(axis=1) for name, places in baselines.items()}
-    return Case(pool, ids, outcome_table(visit, ids), pool.relevance + pool.bias, promoted[pool.items], ready)
+    return ScoredRequest(
+        pool, ids, outcome_table(visit, ids), pool.relevance + pool.bias, promoted[pool.items], ready
+    )
 
 
 def _baselines(scored: ScoredCandidates) -> dict[tuple[str, float | str], Ints]:
@@ -95,7 +102,7 @@ def _baselines(scored: ScoredCandidates) -> dict[tuple[str, float | str], Ints]:
     return found
 
 
-def add_feedback_slates(case: Case, scored: ScoredCandidates, levels: Sequence[float]) -> None:
+def add_feedback_slates(case: ScoredRequest, scored: ScoredCandidates, levels: Sequence[float]) -> None:
     """The model's session cannot be kept, so slates that feed each choice back to it are made now."""
     pools, feedback = [case.at(level, scored.query.policy.eta) for level in levels], None
     if scored.items.model and scored.model and scored.feedback_strength:

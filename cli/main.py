@@ -14,6 +14,7 @@ from slatepace.cli import (
     compile,
     demo,
     experiment,
+    export,
     feed,
     operations,
     replay,
@@ -62,6 +63,7 @@ operations.register(app)
 feed.register(app)
 status.register(app)
 experiment.register(app)
+export.register(app)
 simulate.register(app)
 compile.register(app)
 for command in app.registered_commands:

@@ -1,5 +1,6 @@
 """Tastes: what a user's reactions, their group's and a request's anchor make of each label of an item."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +32,10 @@ class Profile(NamedTuple):
 
     def weighed(self, weights: Floats) -> "Tastes":
         """`weights` has a row for each field and a column for each term."""
-        return Tastes(self.known, *tastes.weigh(self.terms, self.labels, self.known.matrix.fields, weights))
+        # A caller's scores may be tiny, and then so are the weights and what is too little to matter.
+        unit = min(2.0 ** math.frexp(weights.max())[1], 1.0)
+        labels, worth = tastes.weigh(self.terms, self.labels, self.known.matrix.fields, weights / unit)
+        return Tastes(self.known, labels, worth * unit)
 
     def terms_of(self, rows: Ints) -> Floats:
         """The terms of the items in these catalogue rows, by field."""
@@ -63,7 +67,7 @@ class Tastes(NamedTuple):
         labels, amounts = strongest_labels(self.known.matrix[:], self.labels, self.worth, rows, NAMED_LABELS)
         return [
             {self.known.name(label): amount for label, amount in zip(*own, strict=True) if amount}
-            for own in zip(labels.tolist(), amounts.round(3).tolist(), strict=True)
+            for own in zip(labels.tolist(), amounts.round(6).tolist(), strict=True)
         ]
 
     def with_anchor(self, row: int, weight: float, share: float) -> "Tastes":

@@ -6,21 +6,12 @@ import numpy as np
 import pytest
 
 from slatepace.agents.partition import Delivery
-from slatepace.engine.models.sasrec import SasrecScorer
-from slatepace.engine.models.scorer import Model
-from slatepace.engine.models.settings import TrainSettings
 from slatepace.schemas.fields import DAY, HOUR
 from slatepace.schemas.inputs import Item, Request
-from slatepace.schemas.model_card import ModelCard
 from slatepace.streams.local.pipeline import Pipeline
-from support.serving import NOW, Shop, event, policy_of
+from support.serving import NOW, Shop, event, model_of, policy_of
 
 INDIE = '[[quota]]\nname = "indie"\nmatch = { tags = "indie" }\nmin_share = 0.3\n'
-
-
-def model_of(count, **card):
-    scorer = SasrecScorer.untrained([f"i{n}" for n in range(count)], TrainSettings(width=16))
-    return Model(scorer, ModelCard(**card))
 
 
 def scored(*scores):

@@ -10,7 +10,7 @@ from slatepace.engine.labels import LabelMatrix, add_to_all, products_by_field, 
 from slatepace.ranking.explain import explain
 from slatepace.schemas.fields import DAY
 from slatepace.schemas.inputs import Forget, Item
-from support.serving import NOW, Shop, event
+from support.serving import NOW, Shop, event, model_of
 
 GENRES = ("drama", "comedy", "action", "documentary")
 
@@ -218,3 +218,25 @@ def test_the_label_matrix_agrees_with_dense_tf_idf():
     add_to_all(matrix, labels, sums[:, 0].copy(), scores := np.zeros(60))
     assert scores == pytest.approx(expected, abs=1e-3)
     assert products_by_field(matrix, labels, sums, np.arange(60), 2).sum(axis=(1, 2)) == pytest.approx(scores)
+
+
+def test_tastes_that_training_fitted_are_added_to_a_callers_scores():
+    blend = {"scored.model": 1.0, "scored.categories.likes": 0.006}
+    cinema = Cinema(model=model_of(40, blend=blend))
+    cinema.react("like", "comedy", 5, ago=0)
+    candidates = [{"item_id": "i100", "score": 0.011}, {"item_id": "i101", "score": 0.01}]
+    expected = {"i100": 0.011, "i101": 0.01 + 0.006 / 2}
+    assert cinema.scores(candidates=candidates, anchor="i104") == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize(("policy", "slate"), [("", [0, 1]), ('repeats.shown = "1h"', [1, 0])])
+def test_a_fitted_weight_on_impressions_replaces_the_wait_unless_the_policy_sets_one(policy, slate):
+    blend = {"listed.model": 0.0, "listed.hours": 100.0, "listed.seen_hours": -2.0}
+    shop = Shop(policy, model_of(40, blend=blend))
+    shop.send(*(event("click", "i9", 7200, name) for name in ("ann", "bo")), event("impression", "i0", 1800))
+    own, plain = (
+        {item.item_id: item.score for item in shop.ask(name, candidates=["i0", "i1"]).recommendation.items}
+        for name in ("ann", "bo")
+    )
+    assert list(own) == [f"i{number}" for number in slate]
+    assert own["i0"] - plain["i0"] == pytest.approx(-2 * math.log(1 + 0.5**0.5))

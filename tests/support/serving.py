@@ -4,8 +4,12 @@ import itertools
 import tomllib
 from collections import namedtuple
 
+from slatepace.engine.models.sasrec import SasrecScorer
+from slatepace.engine.models.scorer import Model
+from slatepace.engine.models.settings import TrainSettings
 from slatepace.ranking.answer import Answer
 from slatepace.schemas.inputs import Event, Item, Request
+from slatepace.schemas.model_card import ModelCard
 from slatepace.schemas.policy import Policy
 from slatepace.streams.local.pipeline import Pipeline
 
@@ -15,6 +19,11 @@ Answered = namedtuple("Answered", "recommendation pacing")
 
 def policy_of(text):
     return Policy.model_validate(tomllib.loads(text))
+
+
+def model_of(count, **card):
+    scorer = SasrecScorer.untrained([f"i{n}" for n in range(count)], TrainSettings(width=16))
+    return Model(scorer, ModelCard(**card))
 
 
 def event(kind, item_id, ago=0.0, user_id="ann", **fields):

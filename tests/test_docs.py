@@ -62,7 +62,7 @@ def test_the_references_name_every_key():
     for text, models in (
         (
             page("policy.md") + page("pacing.md") + page("learning.md"),
-            [*sections, rules.Campaign, learning.Guardrail],
+            [*sections, rules.Campaign, learning.Guardrail, learning.Tastes],
         ),
         (page("messages.md"), messages),
     ):

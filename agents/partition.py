@@ -149,8 +149,12 @@ class Partition:
     def _apply_served(self, served: ServedRequest, offset: int, origin: Origin | None) -> None:
         for event in served.events():
             self._apply(event, offset, origin, True)
+        uncounted = self.tables.traffic.uncounted
         for effects in served.slates:
             effects.apply(served.user_id, self.tables, offset)
+            for count in effects.counts:
+                # A former owner may have served it.
+                uncounted[count.key] = max(uncounted[count.key] - count.matched, 0)
 
     def preview(self, request: Request, variant: Variant | None = None) -> Ranking:
         """Ranks a request and changes nothing."""
@@ -171,6 +175,7 @@ class Partition:
         """For a request that was answered outside the inbox, and whose `ServedRequest` is on its way."""
         for row in ranking.rows or [ranking]:
             apply_at_once(row, self.tables, self.fronts)
+            self.tables.traffic.uncounted.update({count.key: count.matched for count in row.effects.counts})
 
     def _user_of(self, request: Request) -> User:
         return self.tables.user(request.known_user) if request.known_user else User()

@@ -37,12 +37,17 @@ class Sample(Struct, array_like=True, gc=False):
     offers: bytes
 
 
-class TrafficPart(Record):
+class TrafficPart(Record, dict=True, gc=True):
     """One partition's ledger, and its latest samples by rule key. Samples are published, but not stored."""
 
     partition: int = 0
     ledger: Ledger = field(default_factory=Ledger)
     samples: dict[str, list[Sample]] = field(default_factory=dict)
+
+    @cached_property
+    def uncounted(self) -> Counter[str]:
+        """By rule key, the matching slots that were served over HTTP and have yet to reach the ledger."""
+        return Counter()
 
     def add_samples(self, samples: Mapping[str, Sample]) -> None:
         for key, sample in samples.items():

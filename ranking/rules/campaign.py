@@ -90,7 +90,7 @@ def allowance_left(spec: Campaign, pace: Pace | None, part: TrafficPart | None, 
         return spec.count
     count = part.ledger.rules.get(key)
     spent = count.matched if count and count.last_at >= spec.starts_at else 0
-    return max((pace.allowances[part.partition] if pace else spec.count) - spent, 0)
+    return max((pace.allowances[part.partition] if pace else spec.count) - spent - part.uncounted[key], 0)
 
 
 def _allowances(counts: list[RuleCount], slots_left: float, version: int) -> list[int]:

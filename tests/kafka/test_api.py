@@ -12,6 +12,7 @@ import pytest
 from slatepace.agents.router import partition_of
 from slatepace.backtest.topic_log import log_from_topics
 from slatepace.schemas.inputs import Forget
+from slatepace.state.records import PARTITION_KEY, PartitionState, decode
 from support import same_slates
 from support.api import TOKENS, Api, bearer
 from support.cluster import Bus, free_port, until
@@ -88,6 +89,32 @@ def test_an_item_is_added_changed_and_withdrawn_through_the_topics(pair):
     until(lambda: first.api.slate(**ask) == ["patched"])
     second.api.ok("DELETE", "/v1/items/patched")
     until(lambda: first.api.slate(**ask) == [])
+
+
+def test_a_quota_over_traffic_counts_the_slates_of_both_workers(pair):
+    quota = {"name": "fresh", "match": {"tags": "fresh"}, "scope": "traffic", "min_share": 0.25}
+    pair.workers[0].api.ok("PUT", "/v1/policy?force=true", {"name": "feed", "quota": [quota]})
+    pair.client.wait()
+    listed = [{"item_id": f"c{n}", "score": 1 - n / 20, "tags": ["fresh"] * (n >= 10)} for n in range(20)]
+    turns, fresh = zip(itertools.count(), itertools.cycle(pair.workers)), []
+
+    def is_paced():
+        for number, worker in itertools.islice(turns, 20):
+            slate = worker.api.slate(user_id=number, surface="feed", k=4, candidates=listed)
+            fresh.append(sum(int(item[1:]) >= 10 for item in slate))
+        return len(fresh) >= 200 and sum(fresh[-200:]) / 800 >= 0.2
+
+    until(is_paced, 240)
+    assert fresh[0] == 0
+
+    def counted():
+        tables = (
+            decode(PartitionState, store[PARTITION_KEY]) for store in pair.stores() if PARTITION_KEY in store
+        )
+        counts = [count for table in tables for count in table.ledger.rules.values()]
+        return sum(count.slates for count in counts), sum(count.matched for count in counts)
+
+    until(lambda: counted() == (len(fresh), sum(fresh)))
 
 
 def test_the_hop_keeps_the_callers_role_and_takes_no_unsigned_call(pair):

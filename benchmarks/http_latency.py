@@ -92,18 +92,19 @@ def report(name, port, pid):
         full = saturated([port], call_for, 5, *events_for(5))
         cpu_ms = 1000 * (sum(process.cpu_times()[:2]) - before) / len(full.milliseconds)
         print(f"{name}, {form}:\n  capacity {full.rate:,.0f} requests/s, at {cpu_ms:.2f} ms of CPU each")
-        fixed = open_loop([port], call_for, REQUIRED_RATE, 4, *events_for(4))
-        p50, p99 = percentiles(fixed.milliseconds)
-        share = np.isfinite(fixed.milliseconds).mean()
-        is_met = share == 1 and full.rate >= REQUIRED_RATE
-        latency = f"p50 {p50:.1f} ms, p99 {p99:.1f} ms"
-        print(f"  at {REQUIRED_RATE:,}/s: {share:.1%} answered, {latency} ({verdict(is_met)})")
         p50, p99 = percentiles(open_loop([port], call_for, full.rate / 2, 10, *events_for(10)).milliseconds)
         is_met = p99 < REQUIRED_P99_MS
         print(
             f"  at half, {full.rate / 2:,.0f}/s: p50 {p50:.1f} ms, p99 {p99:.1f} ms ({verdict(is_met)})",
             flush=True,
         )
+        # Last, since a server that falls behind here would slow the next run.
+        fixed = open_loop([port], call_for, REQUIRED_RATE, 4, *events_for(4))
+        p50, p99 = percentiles(fixed.milliseconds)
+        share = np.isfinite(fixed.milliseconds).mean()
+        is_met = share == 1 and full.rate >= REQUIRED_RATE
+        latency = f"p50 {p50:.1f} ms, p99 {p99:.1f} ms"
+        print(f"  at {REQUIRED_RATE:,}/s: {share:.1%} answered, {latency} ({verdict(is_met)})")
 
 
 def report_hop(ports, second):

@@ -65,9 +65,14 @@ class Tastes(NamedTuple):
     def behind(self, rows: Ints) -> list[dict[str, float]]:
         """For each of these catalogue rows, the labels that moved its score most, and by how much."""
         labels, amounts = strongest_labels(self.known.matrix[:], self.labels, self.worth, rows, NAMED_LABELS)
+        names, texts, fields = self.known.fields, self.known.texts, self.known.matrix.fields
         return [
-            {self.known.name(label): amount for label, amount in zip(*own, strict=True) if amount}
-            for own in zip(labels.tolist(), amounts.round(6).tolist(), strict=True)
+            {
+                f"{names[field]}: {texts[label]}": amount
+                for field, label, amount in zip(*own, strict=True)
+                if amount
+            }
+            for own in zip(fields[labels].tolist(), labels.tolist(), amounts.round(6).tolist(), strict=True)
         ]
 
     def with_anchor(self, row: int, weight: float, share: float) -> "Tastes":

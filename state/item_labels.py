@@ -24,9 +24,6 @@ class ItemLabels(NamedTuple):
     matrix: LabelMatrix
     texts: list[str]
 
-    def name(self, label: int) -> str:
-        return f"{self.fields[self.matrix.fields[label]]}: {self.texts[label]}"
-
 
 class _TitleWords:
     """The words of each distinct title, by the title's number in its field. Each title is read once."""

@@ -16,6 +16,7 @@ from slatepace.state.records import PARTITION_KEY, PartitionState, decode
 from support import same_slates
 from support.api import TOKENS, Api, bearer
 from support.cluster import Bus, free_port, until
+from support.fuzzing import assert_survives_fuzzing
 
 ITEMS = [{"item_id": name, "tags": ["indie"] * (name > "f")} for name in "abcdefgh"]
 
@@ -136,6 +137,12 @@ def test_two_workers_take_only_one_of_two_edits_of_a_policy(pair):
 
     with ThreadPoolExecutor() as threads:
         assert sorted(put.status_code for put in threads.map(edit, pair.workers)) == [200, 412]
+
+
+def test_no_call_gets_a_server_error_or_an_undescribed_answer(pair, tmp_path):
+    assert_survives_fuzzing(pair.workers[0].api, tmp_path)
+    pair.client.wait()
+    assert all(worker.is_ready() for worker in pair.workers)
 
 
 def test_a_kill_and_a_rolling_restart_lose_no_write_and_no_answer(bus):

@@ -18,7 +18,8 @@ def test_a_campaign_outlives_the_worker_that_paces_it(bus):
     rule |= {"starts_at": START, "ends_at": START + DAY}
     found = campaign.run(bus, workload.items(200), requests, rule, step=DAY / 300, pause=0.1)
     assert found.slots[-1] == pytest.approx(SLOTS, rel=0.01)
-    assert found.slots[1:] == pytest.approx(found.plan[1:], rel=0.05)
+    # In so short a run, counts lag by a percent or two of the whole period.
+    assert found.slots == pytest.approx(found.plan, abs=0.025 * SLOTS)
     assert found.most_in_slate <= 2
     assert (found.last_outcome.kind, found.last_outcome.met) == ("campaign", True)
     (survivor,) = (worker for worker in bus.workers if worker.process.poll() is None)

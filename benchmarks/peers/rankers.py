@@ -24,6 +24,8 @@ class LambdaMart:
         choices = [each for setting in run.settings for each in run.choices.get(setting, [])]
         self._terms = np.concatenate([each.terms for each in choices])
         self._labels = np.concatenate([each.chosen > 0 for each in choices]).astype(int)
+        # Every hit is listed but only a sample of the rest, which would make unlikely items look good.
+        self._weights = np.concatenate([each.stands_for for each in choices])
         self._sizes = [len(each.chosen) for each in choices]
 
     def slates(self, setting):
@@ -31,7 +33,7 @@ class LambdaMart:
         if self._boosters.get(leaves) is None or self._boosters[leaves].num_trees() < trees:
             keys = {"objective": "lambdarank", "num_leaves": leaves, "learning_rate": 0.05}
             keys |= {"min_data_in_leaf": 100, "max_bin": 63, "num_threads": 1, "verbose": -1}
-            table = lightgbm.Dataset(self._terms, self._labels, group=self._sizes)
+            table = lightgbm.Dataset(self._terms, self._labels, weight=self._weights, group=self._sizes)
             self._boosters[leaves] = lightgbm.train(keys | {"seed": self._run.seed}, table, trees)
         terms = np.concatenate([case.terms for case in cases])
         scores = self._boosters[leaves].predict(terms, num_iteration=trees, num_threads=1)

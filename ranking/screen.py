@@ -1,6 +1,6 @@
 """Stage 2, screen: removes the candidates that this user may not be given, and counts why."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -76,14 +76,15 @@ class ScreenedCandidates:
 
 def screen(query: Query, candidates: CandidateSet, snapshot: Snapshot) -> ScreenedCandidates:
     user, items, rules = query.user, snapshot.items, rules_for(query, candidates.table)
-    availability, removed, removed_by = snapshot.catalogue.availability(query.now), Counter[str](), {}
+    availability, removed, removed_by = snapshot.catalogue.availability(query.now), {}, {}
     states = availability.states.copy() if candidates.rows is None else np.zeros(candidates.size, np.int8)
-    asked = dict(zip(candidates.places(query.request.why).tolist(), query.request.why, strict=True))
+    why = query.request.why
+    asked = dict(zip(candidates.places(why).tolist(), why, strict=True)) if why else {}
 
     def remove(cause: str, places: Ints) -> None:
         if len(places) and len(places := places[states[places] != BARRED]):
             states[places] = BARRED
-            removed[cause] += len(places)
+            removed[cause] = removed.get(cause, 0) + len(places)
             if asked:
                 removed_by.update(
                     {asked[place]: cause for place in np.intersect1d(places, list(asked)).tolist()}
@@ -93,7 +94,7 @@ def screen(query: Query, candidates: CandidateSet, snapshot: Snapshot) -> Screen
         remove(UNAVAILABLE, np.flatnonzero(candidates.take(availability.is_out)))
         remove(UNAVAILABLE, candidates.withdrawn_without_rows())
     elif availability.members_out:
-        removed[UNAVAILABLE], why = availability.members_out, query.request.why
+        removed[UNAVAILABLE] = availability.members_out
         if why:
             is_out = availability.is_out[candidates.places(why)] | snapshot.catalogue.withdrawals.contains(
                 why
@@ -111,7 +112,7 @@ def screen(query: Query, candidates: CandidateSet, snapshot: Snapshot) -> Screen
         shown = candidates.places_among(seen + skipped_since(user, query.now - wait))
         states[shown] = np.maximum(states[shown], SHOWN)
     k = min(query.request.k, int(np.count_nonzero(states != BARRED)))
-    return ScreenedCandidates(query, items, candidates, rules, states, dict(removed), removed_by, k)
+    return ScreenedCandidates(query, items, candidates, rules, states, removed, removed_by, k)
 
 
 def _removed_ids(

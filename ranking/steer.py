@@ -51,7 +51,7 @@ def steer(scored: ScoredCandidates, snapshot: Snapshot) -> SteeredPool:
         EVERYONE, query.variant
     )
     if front and scored.k:
-        point = point_for(front, query.variant, preference, of_slates=True)
+        point = point_for(front, query.variant, preference, of_slates=True) if _is_plain(scored) else None
         pool = None if point is None else _ready_made_pool(scored, explored, front.points[point].slate or [])
         if pool is None:
             point = point_for(front, query.variant, preference, of_slates=False)
@@ -135,18 +135,15 @@ def _pool_among(
     )
 
 
+def _is_plain(scored: ScoredCandidates) -> bool:
+    """Whether the request is like those that a front's own slates were made for."""
+    query, rules = scored.query, scored.rules
+    is_personal = scored.model or scored.candidates.rows is not None or query.request.anchor
+    return not (is_personal or rules.paced or rules.boosts or query.without is not None)
+
+
 def _ready_made_pool(scored: ScoredCandidates, explored: Exploration | None, slate: list[str]) -> Pool | None:
     """A user with no history gets one of the front's slates, while it is eligible and within the budget."""
-    query, is_listed = scored.query, scored.candidates.rows is not None
-    if (
-        scored.model
-        or is_listed
-        or scored.rules.paced
-        or query.request.anchor
-        or query.without is not None
-        or scored.rules.boosts
-    ):
-        return None
     places = scored.candidates.places(slate)
     if len(places) != scored.k or not ((places >= 0) & (scored.states[places] == OPEN)).all():
         return None
@@ -155,7 +152,9 @@ def _ready_made_pool(scored: ScoredCandidates, explored: Exploration | None, sla
     if len(pool.plan) < scored.k:
         return None
     # Quotas and the exploration slot may still change the slate, so it is measured as it would be served.
-    plain, served = decode([pool, lifted], np.zeros((2, len(OBJECTIVES))), DECODERS[query.policy.decoder])
+    plain, served = decode(
+        [pool, lifted], np.zeros((2, len(OBJECTIVES))), DECODERS[scored.query.policy.decoder]
+    )
     return lifted if plain.relevance.mean() - served.relevance.mean() <= pool.budget + 1e-10 else None
 
 

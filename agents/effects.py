@@ -14,9 +14,9 @@ from slatepace.ranking.rank import Ranking
 from slatepace.ranking.rulebook import catalogue_rule
 from slatepace.schemas.fields import DAY
 from slatepace.schemas.inputs import Event, Request
-from slatepace.state.ledger import SlateCount
 from slatepace.state.snapshot import Snapshot
 from slatepace.state.tables import Tables
+from slatepace.state.traffic_counts import SlateCount
 
 
 class StoredEffects(msgspec.Struct, omit_defaults=True, gc=False):
@@ -39,7 +39,7 @@ class StoredEffects(msgspec.Struct, omit_defaults=True, gc=False):
     def apply(self, user_id: str | None, tables: Tables, offset: int) -> None:
         """As the message at this inbox offset."""
         if self.slots:
-            tables.traffic.ledger.add_slate(self.variant, self.now, self.slots, self.counts)
+            tables.traffic.counts.add_slate(self.variant, self.now, self.slots, self.counts)
             tables.has_traffic = True
         if self.measures:
             tables.partition_state.served.add(self.variant, int(self.now // DAY), self.measures)
@@ -68,7 +68,7 @@ def count_impression(event: Event, tables: Tables, snapshot: Snapshot) -> None:
     for key, variant, campaign in snapshot.impression_campaigns:
         row = catalogue.indices([event.item_id or ""])[0]
         if campaign.is_active(time) and catalogue_rule(variant, campaign, catalogue, time).matches[row]:
-            tables.traffic.ledger.add_impression(key, time, campaign.starts_at, campaign.ends_at)
+            tables.traffic.counts.add_impression(key, time, campaign.starts_at, campaign.ends_at)
             tables.has_traffic = True
 
 

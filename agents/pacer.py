@@ -19,9 +19,9 @@ from slatepace.engine.multipliers import OFFER, Supply, scale_of_lifts
 from slatepace.ranking.rulebook import catalogue_rule
 from slatepace.ranking.rules.paced import FEWEST_SAMPLES, VALUES_PER_REQUEST, PacedRule, Progress
 from slatepace.state.catalogue import looked_up
-from slatepace.state.ledger import RuleCount
 from slatepace.state.snapshot import Snapshot
 from slatepace.state.traffic import SAMPLED_REQUESTS, Pace, Sample, Traffic
+from slatepace.state.traffic_counts import RuleCount
 
 # The sample spans at least this many requests, and this many intervals between solves.
 SAMPLE_SPAN, SAMPLE_INTERVALS = 800, 4
@@ -45,7 +45,7 @@ class RulePacer:
 
     def requests_until_due(self, spec: str) -> int | None:
         """Looks at the counts. `spec` is the rule as JSON. None means that it has had no request."""
-        found = {number: part.ledger.rules.get(self._key) for number, part in self._traffic.parts.items()}
+        found = {number: part.counts.rules.get(self._key) for number, part in self._traffic.parts.items()}
         self._counts = [found.get(number) or RuleCount() for number in range(self._partitions)]
         self._now = max(count.last_at for count in self._counts)
         self._totals.append(requests := sum(count.requests for count in self._counts))

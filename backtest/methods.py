@@ -20,8 +20,8 @@ from slatepace.ranking.rules.traffic import TrafficQuota
 from slatepace.ranking.traffic_effects import is_sampled
 from slatepace.schemas.rules import Quota
 from slatepace.state.catalogue import Catalogue
-from slatepace.state.ledger import SlateCount
 from slatepace.state.traffic import Sample, Traffic, TrafficPart
+from slatepace.state.traffic_counts import SlateCount
 
 # Cases, the level, and the method's own setting.
 Method = Callable[[Sequence[ScoredRequest], float, Any], Iterator[Ints]]
@@ -79,7 +79,7 @@ def ours_over_traffic(cases: Sequence[ScoredRequest], level: float, setting: Non
         kept = lifts[:, 0] - spare_lifts(merits, lifts[:, 0], _best(merits, case.k))
         rows = slates_at(pool._replace(bias=pool.bias + kept), NO_PRICES[None])[0]
         count = SlateCount(KEY, 0, -np.inf, np.inf, int(case.matches[rows].sum()), [])
-        part.ledger.add_slate(KEY, 0, case.k, [count])
+        part.counts.add_slate(KEY, 0, case.k, [count])
         if is_sampled(pace, draw):
             is_served = np.bincount(rows, minlength=len(codes)) > 0
             _, offers = offers_of(

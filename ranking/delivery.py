@@ -60,7 +60,7 @@ def expected_slots(
     snapshot: Snapshot, start: float, end: float, now: float, surface: str | None = None
 ) -> float | None:
     """A plain function: the slots expected between two times, on one surface or all. None without traffic."""
-    known = {name for part in snapshot.traffic.parts.values() for name in part.ledger.hours}
+    known = {name for part in snapshot.traffic.parts.values() for name in part.counts.hours}
     variants = [
         name
         for name in known
@@ -75,7 +75,7 @@ def campaign_delivery(snapshot: Snapshot, campaign: Campaign, now: float) -> Cam
     Until it has had some requests, `reachable` assumes that it can fill its `max_share` of every slate.
     """
     key = Snapshot.campaign_key(campaign)
-    found = (part.ledger.rules.get(key) for part in snapshot.traffic.parts.values())
+    found = (part.counts.rules.get(key) for part in snapshot.traffic.parts.values())
     counts = [count for count in found if count and count.last_at >= campaign.starts_at]
     delivered = sum(count.impressions if campaign.impressions else count.matched for count in counts)
     seen, pace = sum(count.slots for count in counts), snapshot.pace_of(key, campaign)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from slatepace.engine.decoding.pool import Pool
 from slatepace.ranking.decode import DecodedSlate
 from slatepace.ranking.traffic_effects import count_of, is_sampled, sample_of
-from slatepace.state.ledger import SlateCount
 from slatepace.state.traffic import Sample
+from slatepace.state.traffic_counts import SlateCount
 
 
 class Effects(NamedTuple):

@@ -7,8 +7,8 @@ from slatepace.engine.decoding.pool import LEAST_RELEVANCE, OPEN, Pool
 from slatepace.engine.multipliers import best_of, is_best_of_value, offers_of
 from slatepace.ranking.decode import DecodedSlate
 from slatepace.ranking.traffic import RuleLifts
-from slatepace.state.ledger import SlateCount
 from slatepace.state.traffic import Pace, Sample
+from slatepace.state.traffic_counts import SlateCount
 
 # About the most offers in one sample, and the most candidates that are sorted whole.
 MOST_OFFERS, MOST_SORTED = 256, 512
@@ -20,7 +20,7 @@ def count_of(slate: DecodedSlate, own: RuleLifts, served: Ints) -> SlateCount:
     if own.pace:
         first_at = own.pace.first_at
     else:
-        count = query.traffic.ledger.rules.get(own.key) if query.traffic else None
+        count = query.traffic.counts.rules.get(own.key) if query.traffic else None
         first_at = count.first_at if count and count.slates else query.now
     codes = [code for code in own.codes[served].ravel().tolist() if code >= 0]
     labels = list(map(rule.labels.__getitem__, codes)) if rule.kind == "floor" else []

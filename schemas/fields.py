@@ -3,6 +3,7 @@
 import re
 from datetime import UTC, date, datetime
 from functools import lru_cache
+from numbers import Real
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, StringConstraints, WithJsonSchema
@@ -59,7 +60,8 @@ def as_epoch_seconds(value: Any) -> float:
         if not abs(value) < MILLISECONDS_FROM * 1000:
             raise ValueError("is out of range for epoch seconds or milliseconds")
         return value / 1000 if abs(value) >= MILLISECONDS_FROM else float(value)
-    if isinstance(value, str) and re.fullmatch(r"-?\d+(\.\d*)?", value):
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if is_number or (isinstance(value, str) and re.fullmatch(r"-?\d+(\.\d*)?", value)):
         return as_epoch_seconds(float(value))
     try:
         moment = datetime.fromisoformat(value.isoformat() if isinstance(value, date) else value)

@@ -14,7 +14,7 @@ from msgspec import Struct, field
 
 from slatepace.engine.preference.statistics import HALF_LIVES
 from slatepace.schemas.errors import StateError
-from slatepace.state.ledger import Ledger, RuleCount, quota_key
+from slatepace.state.traffic_counts import RuleCount, TrafficCounts, quota_key
 
 FORMAT = 1
 USER_PREFIX, ITEM_PREFIX, GUESTS_PREFIX, PARTITION_KEY = "u:", "i:", "g:", "ledger"
@@ -143,13 +143,13 @@ class PartitionState(Record):
     sources: dict[str, tuple[int, float]] = {}
     traffic: dict[str, dict[str, TrafficPace]] = {}
     served: Served = field(default_factory=Served)
-    ledger: Ledger = field(default_factory=Ledger)
+    traffic_counts: TrafficCounts = field(default_factory=TrafficCounts)
 
     def __post_init__(self) -> None:
         while self.traffic:
             variant, paces = self.traffic.popitem()
             for keys, old in paces.items():
-                self.ledger.rules[quota_key(variant, json.loads(keys))] = RuleCount(
+                self.traffic_counts.rules[quota_key(variant, json.loads(keys))] = RuleCount(
                     requests=old.slates, slates=old.slates, slots=old.slots, matched=old.matched
                 )
 

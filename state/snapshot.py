@@ -18,10 +18,10 @@ from slatepace.state.cache import Memoised
 from slatepace.state.catalogue import NAMED, Catalogue
 from slatepace.state.fields import label_of
 from slatepace.state.item_arrays import ItemArrays
-from slatepace.state.ledger import quota_key
 from slatepace.state.similar_items import SimilarItems
 from slatepace.state.sums import Sums
-from slatepace.state.traffic import LEDGER_PREFIX, PACE_PREFIX, Pace, Traffic
+from slatepace.state.traffic import COUNTS_PREFIX, PACE_PREFIX, Pace, Traffic
+from slatepace.state.traffic_counts import quota_key
 
 
 def positive_types_of(policy: Policy, model: Model | None) -> frozenset[str]:
@@ -160,7 +160,7 @@ class Snapshot:
 
     def put_sums(self, sums: Mapping[str, bytes]) -> None:
         for key, value in sums.items():
-            if key.startswith((LEDGER_PREFIX, PACE_PREFIX)):
+            if key.startswith((COUNTS_PREFIX, PACE_PREFIX)):
                 self.traffic.put(key, value)
             else:
                 self.sums.pending[key] = value

@@ -20,7 +20,7 @@ from slatepace.state.records import (
     user_key,
 )
 from slatepace.state.sums import item_sums_key, served_key
-from slatepace.state.traffic import LEDGER_PREFIX, TrafficPart
+from slatepace.state.traffic import COUNTS_PREFIX, TrafficPart
 
 
 class Store(Protocol):
@@ -53,7 +53,7 @@ class Tables:
         self._recent: LruCache[Record] = LruCache(kept_bytes)
         self._loaded_sizes: dict[str, int] = {}
         self.partition_state = self._load(PartitionState, PARTITION_KEY)
-        self.traffic = TrafficPart(partition=number, ledger=self.partition_state.ledger)
+        self.traffic = TrafficPart(partition=number, counts=self.partition_state.traffic_counts)
         self.has_served = self.has_traffic = False
         self._users: dict[str, User] = {}
         self._guests: dict[str, Guests] = {}
@@ -148,7 +148,7 @@ class Tables:
             changes[PARTITION_KEY] = _stamped(self.partition_state, offset)
         sums = self._sums(lambda item: items[ITEM_PREFIX + item])
         if self.has_traffic:
-            sums[f"{LEDGER_PREFIX}{self._number}"], self.has_traffic = encode(self.traffic), False
+            sums[f"{COUNTS_PREFIX}{self._number}"], self.has_traffic = encode(self.traffic), False
         self._users, self._guests, self._items, self._changed_users = {}, {}, {}, set()
         self._loaded_sizes, self._encoded_users, self._encoded_items = {}, {}, {}
         return Checkpoint(sums, changes)

@@ -1,4 +1,4 @@
-"""What all partitions share for pacing: their ledgers and samples, and the pace of each rule.
+"""What all partitions share for pacing: their counts and samples, and the pace of each rule.
 
 Both travel with the sums, under keys of their own.
 """
@@ -14,10 +14,10 @@ from msgspec import Struct, field
 from slatepace.engine.forecast import Forecast
 from slatepace.engine.multipliers import Multipliers
 from slatepace.state.catalogue import looked_up
-from slatepace.state.ledger import Ledger
 from slatepace.state.records import NEVER, Record, decode
+from slatepace.state.traffic_counts import TrafficCounts
 
-LEDGER_PREFIX, PACE_PREFIX = "ledger|", "pace|"
+COUNTS_PREFIX, PACE_PREFIX = "counts|", "pace|"
 # For one rule. A partition keeps fewer requests if their offers would take more room than this.
 SAMPLED_REQUESTS, MOST_SAMPLE_BYTES = 400, 64_000
 
@@ -38,21 +38,21 @@ class Sample(Struct, array_like=True, gc=False):
 
 
 class TrafficPart(Record, dict=True, gc=True):
-    """One partition's ledger, and its latest samples by rule key. Samples are published, but not stored."""
+    """One partition's counts, and its latest samples by rule key. Samples are published, but not stored."""
 
     partition: int = 0
-    ledger: Ledger = field(default_factory=Ledger)
+    counts: TrafficCounts = field(default_factory=TrafficCounts)
     samples: dict[str, list[Sample]] = field(default_factory=dict)
 
     @cached_property
     def uncounted(self) -> Counter[str]:
-        """By rule key, the matching slots that were served over HTTP and have yet to reach the ledger."""
+        """By rule key, the matching slots that were served over HTTP and have yet to reach the counts."""
         return Counter()
 
     def add_samples(self, samples: Mapping[str, Sample]) -> None:
         for key, sample in samples.items():
             if key not in self.samples:
-                self.samples = {old: kept for old, kept in self.samples.items() if old in self.ledger.rules}
+                self.samples = {old: kept for old, kept in self.samples.items() if old in self.counts.rules}
             kept = self.samples.setdefault(key, [])
             kept.append(sample)
             size = max(len(sample.offers), len(kept[0].offers), 1)
@@ -126,8 +126,8 @@ class Traffic:
         self._pending: dict[int, bytes] = {}
 
     def put(self, key: str, value: bytes) -> None:
-        if key.startswith(LEDGER_PREFIX):
-            self._pending[int(key.removeprefix(LEDGER_PREFIX))] = value
+        if key.startswith(COUNTS_PREFIX):
+            self._pending[int(key.removeprefix(COUNTS_PREFIX))] = value
             return
         pace, key = decode(Pace, value), key.removeprefix(PACE_PREFIX)
         # The owner has solved again by the time that it reads its own record.
@@ -142,9 +142,9 @@ class Traffic:
 
     def forecast(self, now: float, variants: list[str] | None = None) -> Forecast:
         """Of these policy variants' slots, or of all."""
-        ledgers, hours = [part.ledger for part in self.parts.values()], Counter[int]()
-        for ledger in ledgers:
-            for name, own in ledger.hours.items():
+        every, hours = [part.counts for part in self.parts.values()], Counter[int]()
+        for counts in every:
+            for name, own in counts.hours.items():
                 if variants is None or name in variants:
                     hours.update(own)
-        return Forecast(hours, min((ledger.first_at for ledger in ledgers), default=now), now)
+        return Forecast(hours, min((counts.first_at for counts in every), default=now), now)

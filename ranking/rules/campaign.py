@@ -7,8 +7,8 @@ import numpy as np
 from slatepace.engine.hashing import stable_fraction
 from slatepace.ranking.rules.paced import Demand, PacedRule, Progress
 from slatepace.schemas.rules import Campaign, RuleSpec
-from slatepace.state.ledger import RuleCount
 from slatepace.state.traffic import Pace, TrafficPart
+from slatepace.state.traffic_counts import RuleCount
 
 # Shares of the period's traffic: the plan ends this long before it, and a gap is closed over the horizon.
 RESERVE, HORIZON, SHORTEST_HORIZON = 0.02, 0.01, 0.001
@@ -88,7 +88,7 @@ def allowance_left(spec: Campaign, pace: Pace | None, part: TrafficPart | None, 
     """How many more slots this partition may give the campaign before it hears from the pacer again."""
     if part is None:
         return spec.count
-    count = part.ledger.rules.get(key)
+    count = part.counts.rules.get(key)
     spent = count.matched if count and count.last_at >= spec.starts_at else 0
     return max((pace.allowances[part.partition] if pace else spec.count) - spent - part.uncounted[key], 0)
 

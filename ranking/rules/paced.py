@@ -12,8 +12,8 @@ from slatepace.engine.multipliers import Supply, best_of
 from slatepace.ranking.rules.base import Rule
 from slatepace.schemas.outputs import PacedKind, QuotaOutcome
 from slatepace.state.item_table import ItemTable
-from slatepace.state.ledger import RuleCount
 from slatepace.state.traffic import Pace, TrafficPart
+from slatepace.state.traffic_counts import RuleCount
 
 # Fewer requests than this say too little of what can be delivered.
 FEWEST_SAMPLES = 32

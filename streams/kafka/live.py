@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from slatepace.schemas.inputs import Item
 from slatepace.schemas.policy import Policy
 from slatepace.state.snapshot import Snapshot
-from slatepace.state.traffic import LEDGER_PREFIX, PACE_PREFIX
+from slatepace.state.traffic import COUNTS_PREFIX, PACE_PREFIX
 from slatepace.streams.kafka.formats import PART_PREFIX, join_value
 from slatepace.streams.kafka.reading import read_records, read_topic
 from slatepace.streams.kafka.settings import BusSettings
@@ -25,7 +25,7 @@ def live_snapshot(settings: BusSettings, with_items: bool = True, with_traffic: 
     stored_sums: dict[str, bytes] = {}
     for record in read_records(settings, "sums") if with_traffic else ():
         key = record.key.decode(errors="replace")
-        if record.value and key.startswith((LEDGER_PREFIX, PACE_PREFIX, PART_PREFIX)):
+        if record.value and key.startswith((COUNTS_PREFIX, PACE_PREFIX, PART_PREFIX)):
             stored_sums[key] = record.value
     for key, value in stored_sums.items():
         if not key.startswith(PART_PREFIX) and (whole := join_value(key, value, stored_sums.get)):

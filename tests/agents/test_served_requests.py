@@ -27,4 +27,4 @@ def test_a_campaign_is_spent_when_a_slate_is_served_and_counted_once_when_its_ef
         inbox.append(Delivery(decode_served(encode_served(ServedRequest.of(request, b"", ranking))), offset))
     assert (left(), len(partition.tables)) == (93, 0)
     partition.handle(inbox + inbox)
-    assert (left(), partition.tables.traffic.ledger.rules[key].matched) == (93, 7)
+    assert (left(), partition.tables.traffic.counts.rules[key].matched) == (93, 7)

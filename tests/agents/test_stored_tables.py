@@ -58,7 +58,7 @@ def test_serving_goes_on_from_them(stores):
     # i3 is more popular, but her dislike and block outweigh her purchase in its category.
     assert ([item.item_id for item in slate.items], slate.group) == (["i8", "i10", "i11"], "north")
     assert len(partition.tables.user("ann").trials) == 3
-    (count,) = partition.tables.traffic.ledger.rules.values()
+    (count,) = partition.tables.traffic.counts.rules.values()
     assert (count.requests, count.slots) == (3 + 1, 30 + 3)
     assert handled(Request(request_id="r", user_id="bo"))[1][0].recommendation.preference["novelty"] == 1
     for repeat in (

@@ -112,7 +112,7 @@ def test_a_quota_over_traffic_counts_the_slates_of_both_workers(pair):
         tables = (
             decode(PartitionState, store[PARTITION_KEY]) for store in pair.stores() if PARTITION_KEY in store
         )
-        counts = [count for table in tables for count in table.ledger.rules.values()]
+        counts = [count for table in tables for count in table.traffic_counts.rules.values()]
         return sum(count.slates for count in counts), sum(count.matched for count in counts)
 
     until(lambda: counted() == (len(fresh), sum(fresh)))

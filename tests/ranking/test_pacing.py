@@ -234,7 +234,7 @@ def test_a_slate_served_outside_the_inbox_counts_once_and_is_stored():
     sent = encode_served(ServedRequest.of(request, b"", partition.preview(request)))
     partition.handle([Delivery(decode_served(sent), offset) for offset in (1, 1, 2)])
     table.update(partition.checkpoint().changes)
-    (count,) = Partition(0, store.snapshot, table).tables.traffic.ledger.rules.values()
+    (count,) = Partition(0, store.snapshot, table).tables.traffic.counts.rules.values()
     assert (count.slots, count.matched) == (20, 4)
 
 

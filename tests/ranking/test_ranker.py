@@ -115,6 +115,10 @@ def test_items_and_events_may_be_frames(library):
     assert ids(ranker.rank(user_id=7)) == ["3", "2"]
 
 
+def test_times_may_be_numpy_numbers():
+    assert [Ranker().rank(timestamp=kind(NOW)).timestamp for kind in (np.float64, np.int64)] == [NOW] * 2
+
+
 def test_a_dry_run_answers_alike_and_leaves_no_trace():
     quota = {"name": "t", "match": {"item_id": "b"}, "min_share": 0.5, "scope": "traffic"}
     ranker = Ranker({"quota": [quota]}, [{"item_id": name} for name in "abc"])

@@ -1,4 +1,4 @@
-"""Prints the compiled functions that serving needs and the rehearsal did not. It needs a fresh process."""
+"""Prints the compiled functions that serving needs and the warm-up did not. It needs a fresh process."""
 
 import gc
 

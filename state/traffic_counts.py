@@ -48,7 +48,7 @@ class RuleCount(Struct, omit_defaults=True, gc=False):
     by_label: dict[str, int] = {}
 
 
-class Ledger(Struct, omit_defaults=True, gc=False):
+class TrafficCounts(Struct, omit_defaults=True, gc=False):
     """`hours` has each policy variant's slots by epoch hour, and `rules` each rule's count by its key."""
 
     first_at: float = math.inf

@@ -76,7 +76,7 @@ class ScreenedCandidates:
 
 def screen(query: Query, candidates: CandidateSet, snapshot: Snapshot) -> ScreenedCandidates:
     user, items, rules = query.user, snapshot.items, rules_for(query, candidates.table)
-    availability, removed, removed_by = snapshot.catalogue.availability(query.now), {}, {}
+    availability, removed, removed_by = snapshot.catalogue.availability(query.now), dict[str, int](), {}
     states = availability.states.copy() if candidates.rows is None else np.zeros(candidates.size, np.int8)
     why = query.request.why
     asked = dict(zip(candidates.places(why).tolist(), why, strict=True)) if why else {}

@@ -4,8 +4,18 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+# With the tests that need a broker, these are the slow ones: they install, train, compile or start servers.
+SLOW_FILES = {
+    f"test_{name}.py"
+    for name in ("installing", "log_commands", "study", "report", "compiled", "data_folder", "openapi")
+}
 # Tests, and the commands that they start, run the compiled code and not its interpreted stand-in.
 os.environ["SLATEPACE_WAIT_FOR_COMPILER"] = "1"
+
+
+def pytest_itemcollected(item):
+    if "java" in item.fixturenames or item.path.name in SLOW_FILES:
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,7 @@ from slatepace.engine.decoding.rules import CAP, END, FIRST, HIGH, LOW, SPAN
 # A total may pass its limit by this share of itself, so that 0.1 + 0.2 is within a limit of 0.3.
 ROUNDING = 2.0**-51
 SPENT, ALLOWED, EXPLAINING = range(3)
+FEW_KEYS = 16
 
 
 class Draft(NamedTuple):
@@ -258,6 +259,22 @@ def change_if_replaced(pool: Pool, draft: Draft, rule: int, position: int, item:
 
 
 @inlined
+def _least_excess(pool: Pool, draft: Draft, rule: int, position: int, item: int) -> float:
+    """The least that a cap on the whole slate can total after the change. It is exact for one key an item."""
+    total, cap, columns, reaching = draft.totals[rule], pool.limits[rule, CAP], 0, 0
+    for column, owner in enumerate(pool.key_rule):
+        old, new = pool.keys[draft.slate[position], column], pool.keys[item, column]
+        columns += int(owner == rule)
+        if owner == rule and old != new:
+            total -= int(old >= 0 and draft.key_counts[old] > cap)
+            total += int(new >= 0 and draft.key_counts[new] > cap)
+            reaching += int(new >= 0 and draft.key_counts[new] <= cap < draft.key_counts[new] + 1)
+    draft.work[SPENT] += len(pool.key_rule)
+    # With several keys, the item that leaves may free one of these in another column.
+    return total + (reaching if columns == 1 else 0)
+
+
+@inlined
 def breach_if_replaced(pool: Pool, draft: Draft, position: int, item: int, enough: float) -> float:
     """The total breach, or any figure above `enough`. Caps and exact sums are slow, so they come last."""
     total = 0.0
@@ -265,8 +282,11 @@ def breach_if_replaced(pool: Pool, draft: Draft, position: int, item: int, enoug
         if not pool.limits[rule, SPAN]:
             change = change_if_replaced(pool, draft, rule, position, item)
             total += breach(pool, draft, rule, draft.totals[rule] + change)
-            if total > enough:
-                return total
+        elif pool.limits[rule, SPAN] == len(draft.slate) and len(pool.key_rule) <= FEW_KEYS:
+            excess = _least_excess(pool, draft, rule, position, item)
+            total += max(excess - pool.limits[rule, HIGH], 0.0)
+        if total > enough:
+            return total
     return total if draft.only_counts else _breach_on_trial(pool, draft, position, item)
 
 

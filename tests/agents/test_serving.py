@@ -37,6 +37,7 @@ def test_a_quota_holds_with_one_pacing_event_for_each_position():
         "achieved": 3,
         "met": True,
         "reason": None,
+        "kind": None,
     }
 
 

@@ -7,7 +7,16 @@ from pathlib import Path
 
 from timing import table
 
-PARTS = ("decoding", "front_speed", "bus_throughput", "bus_latency", "bus_memory", "sasrec_peer", "scaling")
+PARTS = (
+    "decoding",
+    "front_speed",
+    "bus_throughput",
+    "bus_latency",
+    "bus_memory",
+    "sasrec_peer",
+    "scaling",
+    "worst_requests",
+)
 THREADS = ("OMP", "OPENBLAS", "MKL", "NUMBA")
 
 

@@ -13,6 +13,7 @@ from timing import Row, table
 MOST_SECONDS, MOST_MEGABYTES = 1, 300
 NUMBERS = range(24)
 RUNS = {"per": "author", "max_count": 1, "within": 5}
+PAGE = "a page of 20 rows, under 12 shares and 12 narrow sums"
 # Candidates, k and quotas.
 CASES = {
     "two per caps, one unmeetable": (20_000, 200, [RUNS, {"per": "categories", "max_count": 3}]),
@@ -30,6 +31,15 @@ CASES = {
         100_000,
         200,
         [{"match": {"tags": f"t{n}"}, "sum": "value", "max_total": 100, "hard": True} for n in NUMBERS],
+    ),
+    PAGE: (
+        5000,
+        10,
+        [{"match": {"tags": f"t{n}"}, "min_share": 0.9} for n in range(12)]
+        + [
+            {"match": {"tags": f"t{n}"}, "sum": "value", "min_total": 29.99, "max_total": 30}
+            for n in range(12)
+        ],
     ),
     "24 caps on runs": (100_000, 200, [RUNS | {"within": 30 + n} for n in NUMBERS]),
 }
@@ -58,9 +68,10 @@ def cost(case):
     ranker.rank(user_id="ann", k=1, candidates=candidates[:1], dry_run=True)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     began = time.process_time()
-    answer = ranker.rank(user_id="ann", k=k, candidates=candidates)
+    page = [{"name": number} for number in range(20)] if case == PAGE else None
+    answer = ranker.rank(user_id="ann", k=k, candidates=candidates, rows=page)
     seconds = time.process_time() - began
-    assert answer.quotas[0].met
+    assert all(slate.quotas[0].met for slate in answer.rows or [answer])
     return seconds, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
 
 

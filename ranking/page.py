@@ -19,7 +19,8 @@ def row_query(page: Query, row: Row, earlier: Sequence[Answer], snapshot: Snapsh
     if variant is snapshot.variant_for(page.request):
         variant = page.variant
     taken = [item.item_id for answer in earlier for item in answer.recommendation.items]
-    return page._replace(request=request, variant=variant, row=row, on_page=taken)
+    effort = 1 / len(page.request.rows or [row])
+    return page._replace(request=request, variant=variant, row=row, effort=effort, on_page=taken)
 
 
 def page_answer(rows: Sequence[Answer]) -> Answer:

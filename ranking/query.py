@@ -29,6 +29,8 @@ class Query(NamedTuple):
     is_stale: bool
     row: Row | None = None
     on_page: Sequence[str] = ()
+    # The share of a request's work that may go into settling quotas that conflict. A page's rows divide it.
+    effort: float = 1.0
     without: Sequence[RuleSpec] | None = None
 
     @classmethod

@@ -129,9 +129,9 @@ def _pool_among(
     limits_at: LimitsAt = scored.rules.limits
     if explored:
         arrays, limits_at = explored.pinned(arrays, limits_at)
-    budget = scored.query.policy.relevance_budget
+    allowed = scored.query.policy.relevance_budget, scored.query.effort
     return prepare(
-        scored.scores, scored.states, scored.features(), arrays, limits_at, scored.k, also, lifts, budget
+        scored.scores, scored.states, scored.features(), arrays, limits_at, scored.k, also, lifts, *allowed
     )
 
 

@@ -45,25 +45,28 @@ class _Reach:
         return all(total - ROUNDING * abs(total) <= high for total, high in least)
 
 
-def settled(pool: Pool, limits_at: LimitsAt) -> Pool:
-    """The pool with the best plan found, which may be shorter, and with limits that this plan keeps."""
-    reach = _Reach(pool)
+def settled(pool: Pool, limits_at: LimitsAt, effort: float) -> Pool:
+    """The pool with the best plan found, which may be shorter, and with limits that this plan keeps.
+
+    `effort` is the share of the usual work that the search may spend.
+    """
+    reach, allowed = _Reach(pool), int(effort * RULES_WORK)
     if pool.asked[:, HARD].any():
-        pool = _longest(pool, limits_at, reach)
-    pool, work = pool._replace(limits=hard_maximums(pool.asked)), RULES_WORK
+        pool = _longest(pool, limits_at, reach, int(effort * LENGTH_WORK))
+    pool, work = pool._replace(limits=hard_maximums(pool.asked)), allowed
     for rule, asked in enumerate(pool.asked if len(pool.plan) else ()):
         (least, most), limit = reach.of(rule, asked), pool.limits[rule]
         low, high = (np.ceil(asked[LOW]), np.floor(asked[HIGH])) if pool.is_count[rule] else asked[: HIGH + 1]
         limit[:] = asked
         limit[LOW], limit[HIGH] = min(low, most), max(high, least)
-        work -= approach(pool, rule, max(work, 0) // 3 + RULES_WORK // 3 // len(pool.asked))[1]
+        work -= approach(pool, rule, max(work, 0) // 3 + allowed // 3 // len(pool.asked))[1]
     return pool
 
 
-def _longest(pool: Pool, limits_at: LimitsAt, reach: _Reach) -> Pool:
+def _longest(pool: Pool, limits_at: LimitsAt, reach: _Reach, work: int) -> Pool:
     """Tries the full length, then bisects. Shares can forbid one length and allow a longer one, so the
     lengths that bisection passes over are tried last."""
-    k, work = len(pool.plan), LENGTH_WORK
+    k = len(pool.plan)
     lengths = [length for length in range(k, 0, -1) if reach.allows_hard_maximums(limits_at(length))]
     plan, too_long = pool.plan[:0], None
     has_negatives = any(amounts[0] < 0 for amounts in reach.lowest)

@@ -76,6 +76,7 @@ def prepare(
     also: Ints | None = None,
     lifts: Floats | None = None,
     budget: float = math.inf,
+    effort: float = 1.0,
 ) -> Pool:
     """The pool to decode. Its plan has k items, or fewer, even none, where hard maximums allow no more.
 
@@ -90,6 +91,7 @@ def prepare(
         lifts: What to add to each candidate's relevance, for the shortlist, the choice and the order.
             The unit of relevance and the budget leave it out.
         budget: The most mean relevance that objectives may spend in the slate.
+        effort: The share of the usual work to spend on rules that conflict.
     """
     lifts = NO_LIFTS if lifts is None else np.clip(lifts, -LARGEST_LIFT, LARGEST_LIFT, dtype=float)
     width = len(rules.is_count) + len(rules.key_rule) + 1
@@ -113,7 +115,7 @@ def prepare(
     # The whole shortlist is enough to decide counts, but caps and sums may need any candidate.
     is_enough = len(listed) <= most and all(rules.is_count.tolist())
     if not is_kept and is_enough:
-        pool = _fitted(settled(pool, limits_at))
+        pool = _fitted(settled(pool, limits_at, effort))
     elif not is_enough and (not is_kept or _plans_shown_items(pool)):
         lifted = scores + unit * lifts if len(lifts) else scores
         rows = _most_likely(
@@ -121,7 +123,7 @@ def prepare(
         )
         wide = pool_in_order(rows, Features.plain(len(scores)), k)
         if not find_plan(wide):
-            wide = _fitted(settled(wide, limits_at))
+            wide = _fitted(settled(wide, limits_at, effort))
             improve_plan(wide)
         planned = wide.items[wide.plan]
         pool = pool_of(np.append(pool.items, planned), len(planned))

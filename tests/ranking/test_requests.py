@@ -4,6 +4,7 @@ import pytest
 
 from slatepace import MessageError, PolicyError, Ranker
 from slatepace.agents.partition import Delivery
+from slatepace.engine.decoding import conflicts
 from slatepace.engine.models.scorer import Model
 from slatepace.ranking.explain import explain
 from slatepace.schemas.fields import DAY, HOUR
@@ -121,6 +122,17 @@ def test_a_page_repeats_no_item_and_earlier_rows_choose_first():
     assert explain(page, pacing, {}).count("by relevance among") == 11
     with pytest.raises(MessageError, match="201 items in all"):
         Ranker().rank(rows=[{"name": "a", "k": 200}, {"name": "b", "k": 1}])
+
+
+def test_a_pages_rows_share_the_work_of_one_request(monkeypatch):
+    allowed, approach = [], conflicts.approach
+    monkeypatch.setattr(conflicts, "approach", lambda *given: allowed.append(given[2]) or approach(*given))
+    shop = Shop(INDIE + 'min_share = 1\n[[quota]]\nname = "few"\nmatch = { tags = "indie" }\nmax_count = 1')
+    shop.ask(k=2)
+    alone, allowed[:] = sum(allowed), []
+    page = shop.ask(k=2, rows=[{"name": number} for number in range(4)]).recommendation
+    assert [row.quotas[0].met for row in page.rows] == [True] * 4
+    assert 0 < sum(allowed) <= 1.01 * alone
 
 
 ONE_EACH = {"name": "one-each", "per": "author", "max_count": 1}

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import rocksdict
 from faust.stores import rocksdb
@@ -34,6 +35,7 @@ class SharedOptions(rocksdb.RocksDBOptions):
         super().__init__(max_open_files=256, write_buffer_size=16 * MB, max_write_buffer_number=2)
         self._cache = rocksdict.Cache(32 * MB)
         self._budget = rocksdict.WriteBufferManager(64 * MB, False)
+        self.in_use: WeakSet[PartitionStore] = WeakSet()
 
     def as_options(self) -> rocksdict.Options:
         blocks = rocksdict.BlockBasedOptions()
@@ -50,6 +52,10 @@ class SharedOptions(rocksdb.RocksDBOptions):
         return options
 
     def open(self, path: Path, *, read_only: bool = False) -> rocksdict.Rdict:
+        # Faust closes a database by dropping it, so slow work on a lost partition keeps it open and locked.
+        for store in self.in_use:
+            if store.folder == path:
+                return store.db
         # Without `column_families`, a database that exists is given a cache of its own.
         db = rocksdict.Rdict(str(path), self.as_options(), column_families={"default": self.as_options()})
         if not (path / MARKER).exists():
@@ -64,10 +70,12 @@ class Store(BaseStore):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.rocksdb_options = SharedOptions()
+        self.rocksdb_options = self._shared = SharedOptions()
 
     def partition(self, number: int, kept_bytes: int = 0) -> "PartitionStore":
-        return PartitionStore(self.database(number), self.partition_path(number), kept_bytes)
+        store = PartitionStore(self.database(number), self.partition_path(number), kept_bytes)
+        self._shared.in_use.add(store)
+        return store
 
     def apply_changelog_batch(self, batch: Iterable[Any], to_key: Any, to_value: Any) -> None:
         try:
@@ -85,6 +93,9 @@ class Store(BaseStore):
         for marker in self.path.parent.glob(f"*/*.db/{MARKER}"):
             if marker.parent not in in_use and time.time() - marker.stat().st_mtime > older_than:
                 shutil.rmtree(marker.parent)
+                self._shared.in_use -= {
+                    store for store in self._shared.in_use if store.folder == marker.parent
+                }
 
 
 class Table(BaseTable):
@@ -98,7 +109,7 @@ class PartitionStore:
     """
 
     def __init__(self, db: rocksdict.Rdict, folder: Path, kept_bytes: int) -> None:
-        self._db, self._folder = db, folder
+        self.db, self.folder = db, folder
         self._written: LruCache[bytes] = LruCache(kept_bytes)
         # Records on their way to the changelog, which reads must see and the disk must not yet.
         self.in_flight: Changes = {}
@@ -109,7 +120,7 @@ class PartitionStore:
         try:
             yield
         except Exception as error:
-            raise OSError(f"RocksDB in {self._folder}: {error}") from error
+            raise OSError(f"RocksDB in {self.folder}: {error}") from error
 
     def get(self, key: str) -> bytes | None:
         if key in self.in_flight:
@@ -125,10 +136,10 @@ class PartitionStore:
 
     def _read(self, key: str) -> bytes | None:
         with self._disk_errors():
-            return self._db.get(key.encode())
+            return self.db.get(key.encode())
 
     def items(self) -> Iterator[tuple[str, bytes]]:
-        pairs: Iterable[tuple[Any, bytes]] = self._db.items()
+        pairs: Iterable[tuple[Any, bytes]] = self.db.items()
         for encoded, stored in pairs:
             is_record = encoded != Store.offset_key and not (key := encoded.decode()).startswith(PART_PREFIX)
             # This runs beside saves, and passes over a record whose parts are being replaced.
@@ -137,7 +148,7 @@ class PartitionStore:
 
     def fitted(self, changes: Changes, largest: int) -> Changes:
         """The changes as they are stored: values over `largest` bytes in parts, and former parts deleted."""
-        keys: Iterable[Any] = self._db.keys(from_key=PART_PREFIX.encode())
+        keys: Iterable[Any] = self.db.keys(from_key=PART_PREFIX.encode())
         parts = takewhile(lambda key: key.startswith(PART_PREFIX.encode()), keys)
         counts = Counter(key.decode().split(":", 2)[2] for key in parts)
         stored: dict[str, bytes | None] = {
@@ -162,14 +173,14 @@ class PartitionStore:
                 self._written.put(key, value, len(value) + ENTRY_BYTES)
         batch.put(Store.offset_key, str(changelog_offset).encode())
         with self._disk_errors():
-            self._db.write(batch)
+            self.db.write(batch)
 
     def compacted_at(self) -> float:
-        return (self._folder / MARKER).stat().st_mtime
+        return (self.folder / MARKER).stat().st_mtime
 
     async def compact(self) -> None:
         """Rewrites every file, so that replaced and deleted records leave the disk."""
         options = rocksdict.CompactOptions()
         options.set_bottommost_level_compaction(rocksdict.BottommostLevelCompaction.force())
-        await asyncio.to_thread(self._db.compact_range, None, None, options)
-        (self._folder / MARKER).touch()
+        await asyncio.to_thread(self.db.compact_range, None, None, options)
+        (self.folder / MARKER).touch()

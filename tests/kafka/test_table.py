@@ -35,6 +35,15 @@ def test_a_database_keeps_its_tuning_when_it_is_opened_again(tmp_path):
         db.close()
 
 
+def test_a_partition_that_comes_back_opens_while_old_work_still_holds_its_database(tmp_path):
+    options = SharedOptions()
+    options.in_use.add(old := PartitionStore(options.open(tmp_path), tmp_path, 0))
+    old.write({"key": b"\x01"}, 0)
+    assert PartitionStore(options.open(tmp_path), tmp_path, 0).get("key") == b"\x01"
+    del old
+    assert SharedOptions().open(tmp_path).get(b"key") == b"\x01"
+
+
 def test_what_was_just_written_is_read_without_rocksdb(tmp_path):
     db, store = open_store(tmp_path, 1000)
     store.write({"old": bytes(500), "new": b"1" * 500}, 0)

@@ -25,6 +25,8 @@ class Rule:
     kinds: ClassVar[list[type["Rule"]]] = []
     # Whether it reads `items.percentiles`, which move for every item at a refresh.
     reads_percentiles = False
+    # Set by a kind that covers only some of its matches.
+    _covered: Mask | None = None
 
     def __init_subclass__(cls) -> None:
         if "handles" in vars(cls):
@@ -45,7 +47,7 @@ class Rule:
     @property
     def covered(self) -> Mask:
         """The items that the rule has anything to say about."""
-        return self.matches
+        return self.matches if self._covered is None else self._covered
 
     def bans(self) -> Mask | None:
         """For screening: the items that nobody may be given."""

@@ -30,15 +30,11 @@ class FloorRule(PacedRule):
         super().__init__(spec, items, now)
         self._field = items.field(spec.per or "")
         self.codes = np.where(self.matches[:, None], self._field.codes[: items.rows], np.intp(-1))
-        self._covered: Mask = self.codes[:, 0] >= 0
+        self._covered = self.codes[:, 0] >= 0
 
     @staticmethod
     def handles(spec: RuleSpec) -> bool:
         return isinstance(spec, Quota) and spec.kind == "floor"
-
-    @property
-    def covered(self) -> Mask:
-        return self._covered
 
     @property
     def labels(self) -> list[str]:

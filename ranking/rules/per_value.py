@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from slatepace.engine.arrays import Mask
 from slatepace.engine.decoding.rules import Cap
 from slatepace.ranking.rules.base import SlateRule
 from slatepace.schemas.rules import Quota, RuleSpec
@@ -13,15 +12,11 @@ class PerValueQuota(SlateRule):
     def __init__(self, spec: Quota, items: ItemTable, now: float) -> None:
         super().__init__(spec, items, now)
         self._keys = np.where(self.matches[:, None], items.field(spec.per or "").codes[: items.rows], -1)
-        self._covered: Mask = self._keys[:, 0] >= 0
+        self._covered = self._keys[:, 0] >= 0
 
     @staticmethod
     def handles(spec: RuleSpec) -> bool:
         return isinstance(spec, Quota) and spec.kind == "per-value"
-
-    @property
-    def covered(self) -> Mask:
-        return self._covered
 
     def constraint(self, k: int, eta: float) -> Cap:
         return Cap(self._keys, self.spec.bounds(k)[1], self.spec.within, self.spec.top, eta)

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from slatepace.engine.arrays import Mask
 from slatepace.engine.decoding.rules import AMOUNT_BANDS, Bound
 from slatepace.ranking.rules.base import SlateRule, has_field
 from slatepace.schemas.rules import Quota, RuleSpec
@@ -22,10 +21,6 @@ class TotalQuota(SlateRule):
     @staticmethod
     def handles(spec: RuleSpec) -> bool:
         return isinstance(spec, Quota) and spec.kind == "total"
-
-    @property
-    def covered(self) -> Mask:
-        return self._covered
 
     def constraint(self, k: int, eta: float) -> Bound:
         return Bound(self._amounts, *self.spec.bounds(k), last=self.spec.top, eta=eta)

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import itertools
 import json
 import time
 from typing import NamedTuple
@@ -29,7 +30,7 @@ class Connection(asyncio.Protocol):
     def data_received(self, data):
         self.received += data
         head, has_ended, body = self.received.partition(b"\r\n\r\n")
-        if has_ended and len(body) >= int(head.partition(b"Content-Length: ")[2].partition(b"\r")[0]):
+        if has_ended and len(body) >= int(head.lower().partition(b"content-length: ")[2].partition(b"\r")[0]):
             self.received = b""
             if b"Connection: close" in head:
                 self.transport.close()
@@ -142,3 +143,23 @@ def saturated(ports, call_for, seconds, events, events_per_second, in_flight=32)
         await asyncio.gather(*map(caller, range(in_flight)))
 
     return _measure(ports, events, events_per_second, drive)
+
+
+def closed_loop(port, requests, is_slate, seconds, in_flight):
+    """Goes round the requests with so many in flight, and no events beside them."""
+    taken, pool = [], Pool(port)
+    turns = itertools.cycle(requests)
+
+    async def caller(end):
+        while (began := time.perf_counter()) < end:
+            status, body = await pool.call(next(turns))
+            taken.append(1000 * (time.perf_counter() - began) if status == 200 and is_slate(body) else np.inf)
+
+    async def run():
+        began = time.perf_counter()
+        await asyncio.gather(*(caller(began + seconds) for _ in range(in_flight)))
+        for connection in pool.idle:
+            connection.transport.close()
+        return Outcome(np.array(taken), time.perf_counter() - began)
+
+    return uvloop.run(run())

@@ -12,7 +12,7 @@ from slatepace.engine.hashing import stable_generator
 from slatepace.engine.preference.weights import smoothed
 from slatepace.ranking.decode import DecodedSlate
 from slatepace.ranking.objectives import MEASURES
-from slatepace.ranking.steer import point_for, prices_at
+from slatepace.ranking.point import point_for, prices_at
 
 NUDGE = 0.05
 

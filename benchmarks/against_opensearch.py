@@ -103,7 +103,8 @@ def rows(quick=False, seed=0):
         opensearch.load(node[1], items, Counter(e["item_id"] for e in log if e["type"] == "click"))
         for name, count, target in FORMS[quick:]:
             lists = [
-                {f"i{n}": round(rng.random(), 4) for n in rng.sample(range(ITEMS), count)} for _ in range(LISTS)
+                {f"i{n}": round(rng.random(), 4) for n in rng.sample(range(ITEMS), count)}
+                for _ in range(LISTS)
             ]
             yield from compare(name, target, served, node, lists)
 

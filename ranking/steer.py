@@ -10,18 +10,18 @@ from slatepace.engine.decoding.pool import BARRED, OPEN, READY_MADE_LIFT, Pool
 from slatepace.engine.decoding.prepare import prepare
 from slatepace.engine.decoding.rules import LimitsAt
 from slatepace.engine.decoding.shortlist import DEPTH
-from slatepace.engine.fronts.selection import PointSelector
 from slatepace.engine.multipliers import spare_lifts
 from slatepace.ranking.candidates import NOWHERE
 from slatepace.ranking.exploration import Exploration, draw_new_item
 from slatepace.ranking.narrowing import falls_short, likely_places, part_of
 from slatepace.ranking.objectives import OBJECTIVES
-from slatepace.ranking.preference import Preference, demands_of, preference_for
+from slatepace.ranking.point import front_for, point_for, prices_at
+from slatepace.ranking.preference import Preference, preference_for
 from slatepace.ranking.rule_set import LARGE_TABLE
 from slatepace.ranking.score import ScoredCandidates
 from slatepace.ranking.traffic import RuleLifts, traffic_lifts, with_traffic
-from slatepace.schemas.outputs import EVERYONE, Front
-from slatepace.state.snapshot import Snapshot, Variant
+from slatepace.schemas.outputs import Front
+from slatepace.state.snapshot import Snapshot
 
 
 @dataclass
@@ -47,10 +47,7 @@ def steer(scored: ScoredCandidates, snapshot: Snapshot) -> SteeredPool:
         preference_for(query, scored.interactions, snapshot),
         None if query.is_stale else draw_new_item(scored),
     )
-    front = snapshot.current_front(query.group, query.variant) or snapshot.current_front(
-        EVERYONE, query.variant
-    )
-    if front and scored.k:
+    if (front := front_for(query, snapshot)) and scored.k:
         point = point_for(front, query.variant, preference, of_slates=True) if _is_plain(scored) else None
         pool = None if point is None else _ready_made_pool(scored, explored, front.points[point].slate or [])
         if pool is None:
@@ -156,38 +153,3 @@ def _ready_made_pool(scored: ScoredCandidates, explored: Exploration | None, sla
         [pool, lifted], np.zeros((2, len(OBJECTIVES))), DECODERS[scored.query.policy.decoder]
     )
     return lifted if plain.relevance.mean() - served.relevance.mean() <= pool.budget + 1e-10 else None
-
-
-def point_for(front: Front, variant: Variant, preference: Preference, of_slates: bool) -> int | None:
-    """The number of the front's point, among its slates or its prices, that suits this preference."""
-    known, key = variant.derived(_selectors), (front.key, of_slates)
-    if key not in known or known[key][0] is not front:
-        known[key] = front, *_selector(front, variant, of_slates)
-    _, numbers, selector = known[key]
-    if selector is None:
-        return None
-    if (demands := demands_of(preference, variant)) is not None:
-        return numbers[selector.best_net_gain(demands)]
-    weights, is_nearest = preference.weights, variant.policy.selection == "nearest"
-    return numbers[
-        selector.nearest_subproblem(weights) if is_nearest else selector.best_weighted_sum(weights)
-    ]
-
-
-def _selectors(variant: Variant) -> dict[tuple[str, bool], tuple[Front, list[int], PointSelector | None]]:
-    """A cache for `point_for`, by the front's key."""
-    return {}
-
-
-def _selector(front: Front, variant: Variant, of_slates: bool) -> tuple[list[int], PointSelector | None]:
-    policy = variant.policy
-    points = {n: point for n, point in enumerate(front.points) if (point.slate is not None) == of_slates}
-    values = np.array([[point.objectives[name] for name in policy.objectives] for point in points.values()])
-    kept = np.array([point.relevance for point in points.values()])
-    floors = np.array([policy.floors.get(name, 0.0) for name in policy.objectives])
-    return list(points), PointSelector(values, kept, policy.relevance_budget, floors) if points else None
-
-
-def prices_at(front: Front | None, point: int | None) -> Floats:
-    prices = front.points[point].prices if front and point is not None else None
-    return np.array([(prices or {}).get(name, 0.0) for name in OBJECTIVES])

@@ -34,7 +34,14 @@ BOOST = {"filter": {"term": {"tags": "indie"}}, "weight": 1.03}
 def running_node():
     """Yields the process and its port. It refuses to run as root, so root runs it as `nobody`."""
     with tempfile.TemporaryDirectory() as scratch:
-        fetch = ["mvn", "-q", "-B", "dependency:copy", f"-Dartifact={ARTIFACT}", f"-DoutputDirectory={scratch}"]
+        fetch = [
+            "mvn",
+            "-q",
+            "-B",
+            "dependency:copy",
+            f"-Dartifact={ARTIFACT}",
+            f"-DoutputDirectory={scratch}",
+        ]
         subprocess.run(fetch, check=True, cwd=scratch, capture_output=True)
         shutil.unpack_archive(next(Path(scratch).glob("*.zip")), scratch)
         user = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}

@@ -10,6 +10,9 @@ import msgspec
 
 from slatepace.agents.front import FrontAgent
 from slatepace.agents.preference import note_trial
+from slatepace.ranking.lists import ListSlates
+from slatepace.ranking.objectives import MEASURES
+from slatepace.ranking.query import Query
 from slatepace.ranking.rank import Ranking
 from slatepace.ranking.rulebook import catalogue_rule
 from slatepace.schemas.fields import DAY
@@ -60,6 +63,15 @@ def apply_at_once(ranking: Ranking, tables: Tables, fronts: FrontAgent) -> None:
     tables.traffic.add_samples(effects.offers)
     if effects.sample:
         fronts.note_pool(query, effects.sample)
+
+
+def count_slates(query: Query, slates: ListSlates, tables: Tables) -> None:
+    """The stored effects of lists that were ranked together."""
+    if count := int((slates.places[:, 0] >= 0).sum()):
+        sums = dict(zip(MEASURES, slates.measures.sum(axis=0).tolist(), strict=True))
+        tables.traffic.counts.add_slate(query.variant.name, query.now, int((slates.places >= 0).sum()), ())
+        tables.partition_state.served.add(query.variant.name, int(query.now // DAY), sums, count)
+        tables.has_traffic = tables.has_served = True
 
 
 def count_impression(event: Event, tables: Tables, snapshot: Snapshot) -> None:

@@ -50,6 +50,10 @@ def check_time(message: Any, received_at: float) -> None:
 def partition_of(message: UserMessage, partitions: int) -> int:
     """By user, whatever key or partitioner the sender used. A guest goes by item, or by request."""
     key = message.user_id or getattr(message, "item_id", None) or getattr(message, "request_id", "")
+    return partition_of_key(key, partitions)
+
+
+def partition_of_key(key: str, partitions: int) -> int:
     return zlib.crc32(key.encode()) % partitions
 
 

@@ -76,6 +76,14 @@ class CandidateSet(NamedTuple):
         return cls(catalogue, rows, PlaceIndex.of(rows, {}))
 
     @classmethod
+    def of_ids(cls, catalogue: Catalogue, ids: list[str], fields: OwnFields) -> "CandidateSet":
+        """Distinct ids, whose scores the caller will give."""
+        rows = catalogue.indices(ids)
+        index = PlaceIndex.of(rows, {ids[place]: place for place in np.flatnonzero(rows < 0).tolist()})
+        table = CandidateTable(catalogue, rows, index.unknown, fields) if fields else None
+        return cls(catalogue, rows, index, np.zeros(len(ids)), table)
+
+    @classmethod
     def listed(cls, catalogue: Catalogue, candidates: CandidateList, scores: ScoreUse) -> "CandidateSet":
         """A repeated candidate keeps its best score. One without a score goes last, if scores are used."""
         rows = catalogue.indices_of_packed(candidates.packed_ids)

@@ -38,6 +38,10 @@ class Interactions(NamedTuple):
         faded = columns[2:] * fade(ages, columns[1])
         return cls(catalogue.indices(items), columns[0], ages, columns[2], faded, len(reactions))
 
+    @classmethod
+    def standing(cls, user: User, catalogue: Catalogue, now: float) -> "Interactions":
+        return cls.of(user, catalogue, now).without_undone(user, catalogue)
+
     def without_undone(self, user: User, catalogue: Catalogue) -> "Interactions":
         """A dislike or a block that was undone counts for nothing."""
         feedback = user.negative_feedback

@@ -27,6 +27,7 @@ from slatepace.ranking.interactions import Interactions, reactions_of, repeats_o
 from slatepace.ranking.logits import Logits, logits_of, model_history
 from slatepace.ranking.screen import ScreenedCandidates
 from slatepace.ranking.tastes import Tastes, profile_of
+from slatepace.state.item_arrays import ItemArrays
 from slatepace.state.records import User
 from slatepace.state.user import MOST_HISTORY, history_of, without_echoes
 
@@ -112,20 +113,21 @@ def _narrowed(screened: ScreenedCandidates, retrieved: Ints) -> ScreenedCandidat
     )
 
 
+def adds_to_given_scores(items: ItemArrays) -> bool:
+    """A caller's scores stay as they are, unless training found that tastes add to them."""
+    return bool(items.model and relevance.fitted_setting(items.model.card.blend, "scored"))
+
+
 def _scored(screened: ScreenedCandidates, model: ModelRow | None) -> ScoredCandidates:
     query, candidates, items = screened.query, screened.candidates, screened.items
     user = User() if query.is_stale else query.user
-    interactions, tastes = (
-        Interactions.of(user, items.catalogue, query.now).without_undone(user, items.catalogue),
-        None,
-    )
+    interactions, tastes = Interactions.standing(user, items.catalogue, query.now), None
     if candidates.given_scores is None:
         setting = SETTINGS[query.request.candidates is not None, model is not None]
         scores = _blended(screened, setting, model)
     else:
         setting, scores = "scored", finite_scores(candidates.given_scores)
-    # A caller's scores stay as they are, unless training found that tastes add to them.
-    if setting != "scored" or (items.model and relevance.fitted_setting(items.model.card.blend, setting)):
+    if setting != "scored" or adds_to_given_scores(items):
         scores = scores.copy() if setting == "scored" else scores
         _add_past(scores, screened, interactions, items.derived(prior_of, setting)[1])
         if tastes := _tastes(screened, setting, interactions):

@@ -75,7 +75,7 @@ class ScreenedCandidates:
 
 
 def screen(query: Query, candidates: CandidateSet, snapshot: Snapshot) -> ScreenedCandidates:
-    user, items, rules = query.user, snapshot.items, rules_for(query, candidates.table)
+    items, rules = snapshot.items, rules_for(query, candidates.table)
     availability, removed, removed_by = snapshot.catalogue.availability(query.now), dict[str, int](), {}
     states = availability.states.copy() if candidates.rows is None else np.zeros(candidates.size, np.int8)
     why = query.request.why
@@ -100,22 +100,21 @@ def screen(query: Query, candidates: CandidateSet, snapshot: Snapshot) -> Screen
                 why
             )
             removed_by = dict.fromkeys(compress(why, is_out), UNAVAILABLE)
-    for cause, ids in _removed_ids(query, candidates, items):
+    for cause, ids in removed_ids(query, candidates, items):
         if ids:
             remove(cause, candidates.places_among(set(ids)))
     for version in candidates.versions():
         own_rules = rules if version is candidates else rules_for(query, version.table)
         for cause, places in _removed_by_fields(query, version, own_rules):
             remove(cause, places)
-    if wait := wait_seconds(HOUR if query.policy.repeats.shown is None else query.policy.repeats.shown):
-        seen = [] if _weighs_impressions(query, candidates, items) else shown_since(user, query.now - wait)
-        shown = candidates.places_among(seen + skipped_since(user, query.now - wait))
+    if waiting := waiting_ids(query, candidates, items):
+        shown = candidates.places_among(waiting)
         states[shown] = np.maximum(states[shown], SHOWN)
     k = min(query.request.k, int(np.count_nonzero(states != BARRED)))
     return ScreenedCandidates(query, items, candidates, rules, states, removed, removed_by, k)
 
 
-def _removed_ids(
+def removed_ids(
     query: Query, candidates: CandidateSet, items: ItemArrays
 ) -> Iterator[tuple[str, Sequence[str]]]:
     """Each cause that names items, with their ids."""
@@ -129,6 +128,14 @@ def _removed_ids(
         # A request's history has no times or types, so only a wait of "never" on any type applies to it.
         if wait == np.inf and query.policy.repeats.consumed_types is None:
             yield "consumed", request.history or ()
+
+
+def waiting_ids(query: Query, candidates: CandidateSet, items: ItemArrays) -> list[str]:
+    """The items that the user was shown or skipped too lately to be served unless they are needed."""
+    if not (wait := wait_seconds(HOUR if query.policy.repeats.shown is None else query.policy.repeats.shown)):
+        return []
+    seen = [] if _weighs_impressions(query, candidates, items) else shown_since(query.user, query.now - wait)
+    return seen + skipped_since(query.user, query.now - wait)
 
 
 def _removed_by_fields(query: Query, candidates: CandidateSet, rules: RuleSet) -> Iterator[tuple[str, Ints]]:

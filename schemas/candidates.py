@@ -87,6 +87,13 @@ class CandidateList(Sequence[Candidate]):
             return cls(pack_ids(ids), filled, bytes(score is not None for score in scores))
 
     @classmethod
+    def of_columns(cls, ids: list[Any], scores: list[Any], fields: dict[str, list[Any]]) -> "CandidateList":
+        """From values that have not been checked, with None where a candidate has none."""
+        _refuse_too_many(len(ids))
+        own = _converted(scores, list[float | None], "score")
+        return replace(cls.of(ids_of_column(ids), own), fields=fields_of_columns(fields))
+
+    @classmethod
     def joined(cls, parts: Sequence["CandidateList"]) -> "CandidateList":
         columns = zip(*((part.packed_ids, part.packed_scores, part.is_scored) for part in parts), strict=True)
         ids, scores, is_scored = map(b"".join, columns)
@@ -197,6 +204,11 @@ def read_entries(listed: bytes) -> CandidateList:
     return CandidateList.joined(pieces)
 
 
+def _plain(given: Any) -> Any:
+    """A Python caller's values are often numpy's, which have to become plain ones first."""
+    return msgspec.to_builtins(given, enc_hook=methodcaller("tolist"))
+
+
 def _read(given: Any, info: ValidationInfo) -> CandidateList:
     if isinstance(given, CandidateList):
         _refuse_too_many(len(given))
@@ -204,9 +216,7 @@ def _read(given: Any, info: ValidationInfo) -> CandidateList:
     if isinstance(given, list):
         _refuse_too_many(len(given))
     try:
-        # A Python caller's scores are often numpy's, which have to become plain numbers first.
-        plain = given if info.mode == "json" else msgspec.to_builtins(given, enc_hook=methodcaller("tolist"))
-        candidates = _with_fields(plain)
+        candidates = _with_fields(given if info.mode == "json" else _plain(given))
     except (msgspec.ValidationError, AttributeError, RecursionError) as error:
         raise ValueError(str(error)) from None
     _refuse_too_many(len(candidates))
@@ -225,6 +235,28 @@ def _with_fields(entries: Any) -> CandidateList:
                 if value is not None and name not in _KEYS:
                     fields.setdefault(name, {})[place] = value
     return replace(_packed(msgspec.convert(bare, _Entries, strict=False)), fields=checked_fields(fields))
+
+
+def _converted(values: list[Any], kind: Any, name: str) -> Any:
+    try:
+        return msgspec.convert(_plain(values), kind, strict=False)
+    except (msgspec.ValidationError, AttributeError, RecursionError) as error:
+        raise ValueError(f"{name}: {error}") from None
+
+
+def ids_of_column(given: list[Any]) -> list[str]:
+    ids = _converted(given, list[GivenId], "item_id")
+    return ids if _are_text(ids) else list(map(_text_id, ids))
+
+
+def fields_of_columns(columns: dict[str, list[Any]]) -> OwnFields:
+    fields = {
+        name: {
+            place: value for place, value in enumerate(_converted(values, list, name)) if value is not None
+        }
+        for name, values in columns.items()
+    }
+    return checked_fields({name: values for name, values in fields.items() if values})
 
 
 def checked_fields(fields: OwnFields) -> OwnFields:

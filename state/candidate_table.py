@@ -16,6 +16,8 @@ class CandidateTable(ItemTable):
     """A row for each candidate. `unknown` has the place of each id that the catalogue lacks.
 
     Where both the request and the catalogue give a field, `own_wins` says whose value counts.
+    `fields_read` has the plain names of the fields asked for so far, and `compares_rows` says whether some
+    row's figure has depended on the other rows.
     """
 
     def __init__(
@@ -25,6 +27,7 @@ class CandidateTable(ItemTable):
         self._own, self._own_wins = own, own_wins
         self._fields: dict[str, Field] = {}
         self._numbers: dict[str, Floats] = {}
+        self.fields_read, self.compares_rows = set[str](), False
 
     @property
     def rows(self) -> int:
@@ -34,7 +37,8 @@ class CandidateTable(ItemTable):
         return CandidateTable(self._catalogue, self._rows, self._unknown, self._own, own_wins=False)
 
     def has_own(self, name: str) -> bool:
-        return plain_name(name) in self._own
+        self.fields_read.add(plain := plain_name(name))
+        return plain in self._own
 
     def has_field(self, name: str) -> bool:
         return name == "item_id" or self.has_own(name) or self._catalogue.has_field(name)
@@ -43,7 +47,7 @@ class CandidateTable(ItemTable):
         """The values that replace the catalogue's, by place."""
         if name == "item_id":
             return dict(zip(self._unknown.values(), self._unknown, strict=True))
-        own = self._own.get(plain_name(name), {})
+        own = self._own[plain_name(name)] if self.has_own(name) else {}
         if self._own_wins or not own:
             return own
         lacking = np.flatnonzero(self._catalogue.field(name).codes[self._rows, 0] < 0).tolist()
@@ -81,7 +85,12 @@ class CandidateTable(ItemTable):
         if not self.has_own(name):
             return listed
         ordered = self._catalogue.field(name).ordered
-        return percentiles_of(self.numbers(name), ordered) if len(ordered) else self.field(name).rank()
+        return percentiles_of(self.numbers(name), ordered) if len(ordered) else self.compared(name).rank()
+
+    def compared(self, name: str) -> Field:
+        """A field, for a figure that depends on what the other candidates have."""
+        self.compares_rows = True
+        return self.field(name)
 
     def is_unavailable(self, now: float) -> Mask:
         is_off = self.field("available").has_any([False], self.rows)

@@ -119,12 +119,13 @@ class Served(Record):
                 for day, (slates, *sums) in days.items()
             }
 
-    def add(self, variant: str, day: int, measures: Mapping[str, float]) -> None:
+    def add(self, variant: str, day: int, measures: Mapping[str, float], count: int = 1) -> None:
+        """`measures` are the sums over `count` slates."""
         days = self.totals.setdefault(variant, {})
         totals = days.setdefault(day, {})
         for name, value in measures.items():
             slates, total = totals.get(name, (0.0, 0.0))
-            totals[name] = slates + 1, total + value
+            totals[name] = slates + count, total + value
         if len(days) > SERVED_DAYS:
             del days[min(days)]
 

@@ -66,7 +66,10 @@ class Surface:
         self.variants = {variant.arm: variant for variant in arms}
 
     def variant_for(self, request: Request) -> Variant:
-        arm = arm_of(self.policy, request.user_id or request.request_id)
+        return self.variant_of(request.user_id or request.request_id)
+
+    def variant_of(self, user_id: str) -> Variant:
+        arm = arm_of(self.policy, user_id)
         return self.variants[arm.name if arm else None]
 
 
@@ -207,10 +210,12 @@ class Snapshot:
     def variants(self) -> list[Variant]:
         return [variant for surface in self.surfaces.values() for variant in surface.variants.values()]
 
-    def variant_for(self, request: Request) -> Variant:
+    def surface_for(self, request: Request) -> Surface:
         """A surface with no policy of its own gets the default one."""
-        surface = self.surfaces.get((request.surface or "").casefold()) or self.surfaces[DEFAULT_SURFACE]
-        return surface.variant_for(request)
+        return self.surfaces.get((request.surface or "").casefold()) or self.surfaces[DEFAULT_SURFACE]
+
+    def variant_for(self, request: Request) -> Variant:
+        return self.surface_for(request).variant_for(request)
 
     def check_surface(self, request: Request) -> None:
         """Refuses a misspelt surface, which would get the default policy and none of its own bans."""

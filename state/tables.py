@@ -79,6 +79,9 @@ class Tables:
             self._users[user_id] = self._load(User, user_key(user_id))
         return self._users[user_id]
 
+    def has_user(self, user_id: str) -> bool:
+        return user_id in self._users or self.store.get(user_key(user_id)) is not None
+
     def peek_user(self, user_id: str) -> User:
         """For reading only. The record is not held until the next checkpoint, which may never come."""
         if user_id in self._users:

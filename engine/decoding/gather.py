@@ -15,8 +15,8 @@ from slatepace.engine.decoding.pool import (
 )
 from slatepace.engine.decoding.rules import RuleArrays
 from slatepace.engine.decoding.shortlist import DEPTH
+from slatepace.engine.numbering import renumber
 
-SCATTER = 2654435761
 FLOOR_SLATES = 5
 MOST_CLASS_LABELS = 256
 
@@ -40,29 +40,11 @@ def scale_of(scores: Floats, states: Ints, items: Ints, k: int) -> tuple[float, 
 
 
 @inlined
-def _copy_rows(table: np.ndarray, rows: Ints, copy: np.ndarray) -> None:
+def copy_rows(table: np.ndarray, rows: Ints, copy: np.ndarray) -> None:
     # A column at a time: rows are short, and this way their cache misses overlap.
     for column in range(table.shape[1]):
         for place in range(len(rows)):
             copy[place, column] = table[np.uint64(rows[place]), column]
-
-
-@compiled
-def _renumber(keys: Ints) -> None:
-    """Numbers keys from 0, through a hash table, so that counting them takes little room."""
-    size = 2
-    while size < 2 * len(keys):
-        size *= 2
-    numbers, originals, count = np.zeros(size, np.int32), np.empty(len(keys) + 1, np.int64), 0
-    for index, key in enumerate(keys):
-        if key >= 0:
-            slot = (key * SCATTER >> 8) & (size - 1)
-            while numbers[slot] and originals[numbers[slot]] != key:
-                slot = (slot + 1) & (size - 1)
-            if not numbers[slot]:
-                count += 1
-                numbers[slot], originals[count] = count, key
-            keys[index] = numbers[slot] - 1
 
 
 @compiled
@@ -87,19 +69,19 @@ def gather(
         relevance[row] = max((np.float64(scores[item]) - floor) / unit, LEAST_RELEVANCE)
         bias[row] = -SHOWN_PENALTY if states[item] == SHOWN else 0.0
         classes[row] = arrays.classes.labels[item]
-    _copy_rows(features.traits, items, traits)
-    _copy_rows(features.categories, items, categories)
-    _copy_rows(arrays.amounts, items, amounts)
-    _copy_rows(arrays.keys, items, keys)
+    copy_rows(features.traits, items, traits)
+    copy_rows(features.categories, items, categories)
+    copy_rows(arrays.amounts, items, amounts)
+    copy_rows(arrays.keys, items, keys)
     for column in range(categories.shape[1]):
         for row in range(size):
             weight[row] += categories[row, column] != NO_CATEGORY
     for row in range(size):
         weight[row] = 1 / np.sqrt(weight[row])
     if keys.size:
-        _renumber(keys.ravel())
+        renumber(keys.ravel())
     if len(arrays.classes.starts) > MOST_CLASS_LABELS:
-        _renumber(classes)
+        renumber(classes)
     plan = np.zeros(k, np.int64)
     rules = amounts, keys, arrays.key_rule, classes, arrays.is_count, limits, limits.copy()
     return Pool(items, relevance, bias, traits, categories, weight, *rules, plan, floor, unit, np.inf)

@@ -42,7 +42,7 @@ def finite_scores(scores: Floats) -> Floats:
 
 
 @compiled
-def _shortlisted(
+def shortlisted(
     scores: Floats, states: Ints, lifts: Floats, parts: tuple, limits: Floats, k: int, most: int
 ) -> tuple[Pool, bool, Ints]:
     """A pool of `most` rows or fewer, whether its plan keeps the rules, and the whole shortlist.
@@ -64,6 +64,19 @@ def _shortlisted(
     for row in range(len(items) if len(lifts) else 0):
         pool.bias[row] += lifts[items[row]]
     return pool, len(listed) <= most and find_plan(pool), listed
+
+
+def bounded_lifts(lifts: Floats | None) -> Floats:
+    return NO_LIFTS if lifts is None else np.clip(lifts, -LARGEST_LIFT, LARGEST_LIFT, dtype=float)
+
+
+def _width(rules: RuleArrays) -> int:
+    return len(rules.is_count) + len(rules.key_rule) + 1
+
+
+def most_rows(features: Features, rules: RuleArrays, k: int) -> int:
+    """Of a pool to decode."""
+    return max(min(POOL_CELLS // (_width(rules) + features.categories.shape[1]), POOL_ROWS), DEPTH, 2 * k)
 
 
 def prepare(
@@ -93,11 +106,9 @@ def prepare(
         budget: The most mean relevance that objectives may spend in the slate.
         effort: The share of the usual work to spend on rules that conflict.
     """
-    lifts = NO_LIFTS if lifts is None else np.clip(lifts, -LARGEST_LIFT, LARGEST_LIFT, dtype=float)
-    width = len(rules.is_count) + len(rules.key_rule) + 1
-    most = max(min(POOL_CELLS // (width + features.categories.shape[1]), POOL_ROWS), DEPTH, 2 * k)
+    lifts, most = bounded_lifts(lifts), most_rows(features, rules, k)
     parts = features[:], (*rules[:3], rules.is_count), rules.classes[:]
-    pool, is_kept, listed = _shortlisted(scores, states, lifts, parts, limits_at(k), k, most)
+    pool, is_kept, listed = shortlisted(scores, states, lifts, parts, limits_at(k), k, most)
     floor, unit = pool.floor, pool.unit
 
     def pool_in_order(items: Ints, seen: Features, length: int) -> Pool:
@@ -119,7 +130,7 @@ def prepare(
     elif not is_enough and (not is_kept or _plans_shown_items(pool)):
         lifted = scores + unit * lifts if len(lifts) else scores
         rows = _most_likely(
-            lifted, states, features.precedence, pool.items, min(SEARCH_CELLS // width, SEARCH_ROWS)
+            lifted, states, features.precedence, pool.items, min(SEARCH_CELLS // _width(rules), SEARCH_ROWS)
         )
         wide = pool_in_order(rows, Features.plain(len(scores)), k)
         if not find_plan(wide):

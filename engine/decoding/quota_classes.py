@@ -18,7 +18,7 @@ class QuotaClasses(NamedTuple):
     @classmethod
     def of(cls, classes: Ints | Mask) -> "QuotaClasses":
         labels = np.ascontiguousarray(classes, np.int32)
-        return cls(labels, *_sorted_by_label(labels))
+        return cls(labels, *sorted_by_label(labels))
 
     @property
     def size(self) -> int:
@@ -26,7 +26,7 @@ class QuotaClasses(NamedTuple):
 
 
 @compiled
-def _sorted_by_label(labels: Ints) -> tuple[Ints, Ints]:
+def sorted_by_label(labels: Ints) -> tuple[Ints, Ints]:
     highest = 0
     for label in labels:
         highest = max(highest, label)

@@ -20,7 +20,8 @@ class Value(Objective):
         if not table.has_own("value"):
             return listed
         own, usual = np.maximum(table.numbers("value"), 0), items.derived(_values)
-        return np.where(np.isnan(own), listed, _scaled(own, usual if usual.any() else np.nan_to_num(own)))
+        among = usual if usual.any() else np.nan_to_num(np.maximum(table.compared("value").numbers, 0))
+        return np.where(np.isnan(own), listed, _scaled(own, among))
 
 
 def _values(items: ItemArrays) -> Floats:

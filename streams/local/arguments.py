@@ -2,6 +2,7 @@
 
 import os
 import time
+import uuid
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -15,9 +16,8 @@ from slatepace.agents.router import check_time
 from slatepace.files.policy import read_policy
 from slatepace.schemas.errors import FileError, MessageError, PolicyError, describe
 from slatepace.schemas.export import TOPIC_MODELS
-from slatepace.schemas.inputs import Item, ItemUpdate
+from slatepace.schemas.inputs import Item, ItemUpdate, Request
 from slatepace.schemas.policy import Policy
-from slatepace.streams.local.frames import column_values
 
 M = TypeVar("M", bound=BaseModel)
 Message = Mapping[str, Any] | BaseModel
@@ -53,6 +53,25 @@ def checked(kind: type[M], given: Any, place: str = "", extra: Literal["forbid"]
     except MessageError as error:
         raise MessageError(f"{place}{error}") from None
     return message
+
+
+def request_of(fields: Mapping[str, Any]) -> Request:
+    given = {name: value for name, value in fields.items() if value is not None}
+    defaults = {"request_id": uuid.uuid4().hex, "user_id": None, "timestamp": time.time()}
+    return checked(Request, defaults | given, extra="forbid")
+
+
+def column_values(column: nw.Series[Any]) -> list[Any]:
+    """A column as plain Python values, with None for each library's own kind of null."""
+    values = column.to_list()
+    if column.dtype == nw.Object:
+        values = [value.tolist() if hasattr(value, "tolist") else value for value in values]
+    if column.null_count():
+        values = [
+            None if is_null else value
+            for value, is_null in zip(values, column.is_null().to_list(), strict=True)
+        ]
+    return values
 
 
 def messages_of(kind: type[M], given: Any) -> list[M]:

@@ -133,6 +133,12 @@ class Pipeline:
         partition = self.partitions[router.partition_of(Forget(user_id=user_id), len(self.partitions))]
         return export_user(user_id, partition.tables.user(user_id), self.snapshot, now)
 
+    def refresh_if_due(self, request: Request) -> None:
+        """What `handle` does before a request, for one that is ranked elsewhere."""
+        self._clock = max(self._clock, request.timestamp or NEVER)
+        if self._is_refresh_due(request):
+            deque(self.refresh(), 0)
+
     def _is_refresh_due(self, request: Request) -> bool:
         if self._refreshed_at == NEVER or self._changes > (1 + REFRESH_GROWTH) * self._changes_refreshed:
             return True

@@ -3,8 +3,7 @@
 import os
 import threading
 import time
-import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from narwhals.typing import IntoDataFrameT
@@ -15,8 +14,14 @@ from slatepace.files.models import load_model
 from slatepace.ranking.answer import Answer
 from slatepace.schemas.inputs import Event, Forget, Item, ItemUpdate, Request
 from slatepace.schemas.outputs import Recommendation
-from slatepace.streams.local.arguments import Messages, PolicyLike, checked, messages_of, policy_of
-from slatepace.streams.local.frames import ScoreFrame
+from slatepace.streams.local.arguments import (
+    Messages,
+    PolicyLike,
+    checked,
+    messages_of,
+    policy_of,
+    request_of,
+)
 from slatepace.streams.local.pipeline import Pipeline
 
 
@@ -205,7 +210,7 @@ class Ranker:
         >>> answer.items
         [RankedItem(item_id='a', position=1, score=0.9, propensity=None)]
         """
-        checked_request = _request_of(request)
+        checked_request = request_of(request)
         if not dry_run:
             return self._send([checked_request])[0]
         with self._lock:
@@ -233,8 +238,13 @@ class Ranker:
         >>> ranker.rank_frame(scores, k=2).select("item_id", "position").rows()
         [('a', 1), ('c', 2)]
         """
+        # polars is slow to import.
+        from slatepace.streams.local.frame_ranking import rank_frame
+        from slatepace.streams.local.frames import ScoreFrame
+
         frame, shared = ScoreFrame(scores), {"k": k, "timestamp": time.time()} | request
-        return frame.chosen(self._send([_request_of(shared | own) for own in frame.requests()]))
+        with self._lock:
+            return frame.chosen(rank_frame(frame, shared, self._pipeline))
 
     def _send(self, messages: Sequence[UserMessage | Item | ItemUpdate]) -> list[Recommendation]:
         with self._lock:
@@ -243,9 +253,3 @@ class Ranker:
                     self._pipeline.snapshot.check_surface(message)
             outputs = self._pipeline.handle(messages)
             return [output.recommendation for output in outputs if type(output) is Answer]
-
-
-def _request_of(fields: Mapping[str, Any]) -> Request:
-    given = {name: value for name, value in fields.items() if value is not None}
-    defaults = {"request_id": uuid.uuid4().hex, "user_id": None, "timestamp": time.time()}
-    return checked(Request, defaults | given, extra="forbid")

@@ -91,18 +91,22 @@ def _refuse_too_large(size: int, most: int) -> None:
         raise Problem(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"the body is over the limit of {most:,} bytes")
 
 
-def _is_too_deep(body: bytes) -> bool:
-    if body.count(b"[") + body.count(b"{") <= MOST_NESTING:
+def _is_too_deep(text: bytes) -> bool:
+    marks = text.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in text else text
+    if len(marks := marks.translate(_STEPS, _OTHER_BYTES)) <= MOST_NESTING or marks.count(1) <= MOST_NESTING:
         return False
-    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in body else body
-    marks = np.frombuffer(unescaped.translate(_STEPS, _OTHER_BYTES), np.int8)
-    in_text = np.logical_xor.accumulate(marks == 0)
-    return bool(marks[~in_text].cumsum().max(initial=0) > MOST_NESTING)
+    steps = np.frombuffer(marks, np.int8)
+    in_text = np.logical_xor.accumulate(steps == 0)
+    return bool(steps[~in_text].cumsum().max(initial=0) > MOST_NESTING)
+
+
+def _refuse_too_deep(text: bytes) -> None:
+    if _is_too_deep(text):
+        raise Problem(HTTPStatus.BAD_REQUEST, f"the body is nested more than {MOST_NESTING} levels deep")
 
 
 def _decoded(decode: Any, body: bytes) -> Any:
-    if _is_too_deep(body):
-        raise Problem(HTTPStatus.BAD_REQUEST, f"the body is nested more than {MOST_NESTING} levels deep")
+    _refuse_too_deep(body)
     try:
         return decode(body)
     except msgspec.ValidationError as error:
@@ -111,9 +115,19 @@ def _decoded(decode: Any, body: bytes) -> Any:
         raise Problem(HTTPStatus.BAD_REQUEST, f"the body is not JSON: {error}") from None
 
 
+def _rank_fields(body: bytes) -> dict[str, msgspec.Raw]:
+    """The depth of `candidates` is left to check, since that takes as long as reading plain ones."""
+    try:
+        given = _fields_of(body)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        given = _decoded(_fields_of, body)
+    _refuse_too_deep(b"{%b}" % b",".join([raw for name, raw in given.items() if name != "candidates"]))
+    return given
+
+
 def rank_call(body: bytes) -> RankCall:
     """The request is read as a worker reads one from its topic. A null field counts as left out."""
-    now, given = time.time(), _decoded(_fields_of, body)
+    now, given = time.time(), _rank_fields(body)
     if unknown := [name for name in given if name not in CALL_FIELDS]:
         raise MessageError(f"{unknown[0]:.60}: unknown field; the fields are {', '.join(CALL_FIELDS)}")
     fields: dict[str, Any] = {name: raw for name, raw in given.items() if raw != _NULL or name == "user_id"}
@@ -123,8 +137,14 @@ def rank_call(body: bytes) -> RankCall:
         raise MessageError("dry_run: should be true or false") from None
     policy = read_policy(bytes(fields.pop("policy")), JSON) if "policy" in fields else None
     payload = msgspec.json.encode({"request_id": f"{_ids.getrandbits(128):032x}", "timestamp": now} | fields)
-    request = check("requests", payload, now)
+    try:
+        request = check("requests", payload, now)
+    except MessageError:
+        _refuse_too_deep(body)
+        raise
     assert isinstance(request, Request)
+    if request.candidates and request.candidates.fields:
+        _refuse_too_deep(body)
     lists = [request.candidates if row.candidates is None else row.candidates for row in request.rows or ()]
     if (listed := sum(len(each or ()) for each in lists or [request.candidates])) > MOST_CANDIDATES:
         raise MessageError(f"candidates: {listed:,} are more than the limit of {MOST_CANDIDATES:,} over HTTP")

@@ -15,6 +15,7 @@ from slatepace.ranking.objectives import MEASURES
 from slatepace.ranking.query import Query
 from slatepace.ranking.rank import Ranking
 from slatepace.ranking.rulebook import catalogue_rule
+from slatepace.schemas.events import AnyEvent
 from slatepace.schemas.fields import DAY
 from slatepace.schemas.inputs import Event, Request
 from slatepace.state.snapshot import Snapshot
@@ -74,7 +75,7 @@ def count_slates(query: Query, slates: ListSlates, tables: Tables) -> None:
         tables.has_traffic = tables.has_served = True
 
 
-def count_impression(event: Event, tables: Tables, snapshot: Snapshot) -> None:
+def count_impression(event: AnyEvent, tables: Tables, snapshot: Snapshot) -> None:
     """Adds an impression to each campaign that counts those of its item."""
     catalogue, time = snapshot.catalogue, event.timestamp
     for key, variant, campaign in snapshot.impression_campaigns:

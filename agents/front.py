@@ -70,9 +70,9 @@ class FrontAgent:
             group.samples[variant.name] = _Sample(versions)
         return group.samples[variant.name]
 
-    def note_user(self, name: str, user_id: str) -> None:
+    def note_user(self, name: str, user_id: str, events: int) -> None:
         for group in (self._groups[EVERYONE], self._groups.get(name) or self._add_group(name)):
-            group.events += 1
+            group.events += events
             if group.is_ours and user_id not in group.users:
                 group.users[user_id] = None
                 if len(group.users) > SEARCHED:

@@ -1,14 +1,17 @@
 """Runs the agents over one partition of the inbox, applying each message once."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from itertools import compress, repeat
+from typing import Any, NamedTuple
 
-from slatepace.agents import forgetting, group, preference
+from slatepace.agents import forgetting, preference
 from slatepace.agents.decode import RequestBatch
-from slatepace.agents.effects import ServedRequest, StoredEffects, apply_at_once, count_impression
+from slatepace.agents.effects import ServedRequest, StoredEffects, apply_at_once
+from slatepace.agents.events import EventAgent, EventRun
 from slatepace.agents.front import FrontAgent
 from slatepace.agents.front_job import FrontJob
+from slatepace.agents.group import GroupAgent
 from slatepace.agents.router import UserMessage
 from slatepace.ranking.answer import Answer
 from slatepace.ranking.decode import DecodedSlate
@@ -38,6 +41,9 @@ class Delivery(NamedTuple):
     stale: bool = False
 
 
+Deliveries = Iterable[Delivery | EventRun]
+
+
 class Partition:
     """The users of one inbox partition, and its part of the sums. `watcher` is shown each slate."""
 
@@ -52,26 +58,30 @@ class Partition:
         self.snapshot, self.tables = snapshot, Tables(number, store, kept_bytes)
         self._watcher = watcher
         self.fronts = FrontAgent(snapshot, self.tables.user)
+        self._groups = GroupAgent(self.tables.item)
+        self._events = EventAgent(snapshot, self.tables, self._groups, self.fronts)
         self._offset = self.tables.partition_state.offset
 
-    def handle(self, deliveries: Iterable[Delivery]) -> list[Answer]:
+    def handle(self, deliveries: Deliveries) -> list[Answer]:
         return handle_together([(self, deliveries)], RequestBatch(self.snapshot))[0]
 
-    def accept(self, deliveries: Iterable[Delivery], batch: RequestBatch) -> list[Answer]:
+    def accept(self, deliveries: Deliveries, batch: RequestBatch) -> list[Answer]:
         """Applies the messages and adds the requests to the batch. The list fills as that is decoded."""
         answers: list[Answer] = []
-        for message, offset, origin, is_stale in deliveries:
-            is_new = offset > self._offset and (origin is None or self._is_first_copy(origin))
-            if offset > self._offset:
-                self._offset = offset
+        for delivery in deliveries:
+            if isinstance(delivery, EventRun):
+                self._events.apply(self._new_events(delivery), False, batch)
+                continue
+            message, offset, origin, is_stale = delivery
+            is_new = self._is_new(offset, origin)
             if message.user_id in batch.users and (not isinstance(message, Request) or message.events):
                 batch.decode()
             if isinstance(message, Event):
                 if is_new:
-                    self._apply(message, offset, origin, False)
+                    self._events.apply(_as_one([message], offset, origin), False)
             elif isinstance(message, Request):
-                for event in message.events if is_new and message.personalize else ():
-                    self._apply(event, offset, origin, True)
+                if is_new and message.personalize and message.events:
+                    self._events.apply(_as_one(message.events, offset, origin), True)
                 query = Query.of(
                     message,
                     self._user_of(message),
@@ -88,57 +98,38 @@ class Partition:
                 self._erase(message, offset, origin)
         return answers
 
-    def _is_first_copy(self, origin: Origin) -> bool:
-        """Whether the router sends this for the first time. A topic that was made again has later times."""
-        sources = self.tables.partition_state.sources
-        highest, latest = sources.get(origin.source, (-1, NEVER))
-        if origin.offset <= highest and origin.time <= latest:
+    def _is_new(self, offset: int, origin: tuple[str, int, float] | None) -> bool:
+        """Whether it comes, and the router sent it, for the first time. A remade topic has later times."""
+        if offset <= self._offset:
             return False
-        sources[origin.source] = origin.offset, max(origin.time, latest)
+        self._offset = offset
+        if origin is not None:
+            (source, source_offset, time), sources = origin, self.tables.partition_state.sources
+            highest, latest = sources.get(source, (-1, NEVER))
+            if source_offset <= highest and time <= latest:
+                return False
+            sources[source] = source_offset, time if time > latest else latest
         return True
 
-    def _apply(self, event: Event, offset: int, origin: Origin | None, is_inline: bool) -> None:
-        tables, user_id, observation = self.tables, event.user_id, preference.observe(event, self.snapshot)
-        if user_id is not None:
-            user = tables.user(user_id)
-            if user.offset >= offset:
-                return
-            seen_at = origin.time if origin else event.timestamp
-            if forgetting.is_barred(user, event.timestamp, seen_at):
-                if event.timestamp > user.forgotten_at:
-                    forgetting.bar_time(user, event.timestamp)
-                    tables.put_user(user_id, user)
-                return
-            if preference.is_repeat(user, event, is_inline):
-                return
-            user.user_id = user_id
-            if event.timestamp > seen_at:
-                forgetting.note_time_ahead(user, event.timestamp, seen_at)
-            if seen_at > user.active_at:
-                user.active_at = seen_at
-            self._change_groups(preference.learn(user, observation, self.snapshot), offset)
-            tables.put_user(user_id, user)
-            if observation.is_positive:
-                self.fronts.note_user(group_of(user), user_id)
-        elif event.event_id is not None:
-            guests = tables.guests(event.item_id or "")
-            if guests.offset >= offset or preference.is_repeat(guests, event, is_inline):
-                return
-        if self.snapshot.impression_campaigns and event.type == "impression":
-            count_impression(event, tables, self.snapshot)
-        if event.item_id is not None and (sums := tables.item(event.item_id)).offset < offset:
-            group.count(sums, observation)
-
-    def _change_groups(self, changes: list[preference.Change], offset: int) -> None:
-        for name, interaction, sign in changes:
-            if (sums := self.tables.item(interaction[1])).offset < offset:
-                group.add_interaction(sums, name, interaction, sign)
+    def _new_events(self, run: EventRun) -> EventRun:
+        events, offsets, arrivals, source, source_offsets = run
+        if source is None and offsets[0] > self._offset:
+            self._offset = offsets[-1]
+            return run
+        origins: Iterable[Any] = repeat(None)
+        if source_offsets and arrivals:
+            origins = zip(repeat(source), source_offsets, arrivals)
+        if all(is_new := list(map(self._is_new, offsets, origins))):
+            return run
+        kept = list(compress(events, is_new)), list(compress(offsets, is_new))
+        return EventRun(*kept, list(compress(arrivals, is_new)) if arrivals else None)
 
     def _erase(self, message: Forget | Expire, offset: int, origin: Origin | None) -> None:
         user = self.tables.user(message.user_id)
         if user.offset >= offset or (isinstance(message, Expire) and user.active_at >= message.timestamp):
             return
-        self._change_groups(preference.withdrawal(user), offset)
+        preference.move_all(user, group_of(user), -1, offset, self._groups.changes)
+        self._groups.keep_up()
         remains = User(forgotten_at=user.forgotten_at, barred_times=user.barred_times)
         if isinstance(message, Forget):
             ordered_at = message.timestamp or (origin.time if origin else user.active_at)
@@ -147,8 +138,7 @@ class Partition:
         self.fronts.forget_user(message.user_id)
 
     def _apply_served(self, served: ServedRequest, offset: int, origin: Origin | None) -> None:
-        for event in served.events():
-            self._apply(event, offset, origin, True)
+        self._events.apply(_as_one(served.events(), offset, origin), True)
         uncounted = self.tables.traffic.uncounted
         for effects in served.slates:
             effects.apply(served.user_id, self.tables, offset)
@@ -168,7 +158,7 @@ class Partition:
         for event in events:
             is_barred = forgetting.is_barred(user, event.timestamp, event.timestamp)
             if not is_barred and not preference.is_repeat(user, event, True):
-                preference.learn(user, preference.observe(event, self.snapshot), self.snapshot)
+                preference.learn(user, event, preference.observe(event, self.snapshot), self.snapshot, 0, [])
         return Query.of(request, user, self.snapshot, self.tables.traffic, variant)
 
     def note_served(self, ranking: Ranking) -> None:
@@ -190,10 +180,22 @@ class Partition:
                 self._watcher(row.slate)
         answers.append(ranking.answer)
 
+    @property
+    def records_in_use(self) -> int:
+        return len(self.tables) + len(self._groups)
+
+    def take_sums(self) -> dict[str, bytes]:
+        """The sums that have changed since they were last published."""
+        self._groups.settle()
+        return self.tables.take_sums()
+
     def prepare_checkpoint(self) -> Iterator[None]:
-        return self.tables.encode_ahead(lambda: self._offset)
+        """Does most of the next checkpoint's work, in steps. Messages may be applied in between."""
+        self._groups.settle()
+        yield from self.tables.encode_ahead(lambda: self._offset)
 
     def checkpoint(self) -> Checkpoint:
+        self._groups.settle()
         return self.tables.checkpoint(self._offset)
 
     def idle_users(self, before: float) -> Iterator[str]:
@@ -209,9 +211,12 @@ class Partition:
         return self.fronts.jobs(now, owns)
 
 
-def handle_together(
-    runs: Iterable[tuple[Partition, Iterable[Delivery]]], batch: RequestBatch
-) -> list[list[Answer]]:
+def _as_one(events: Sequence[Event], offset: int, origin: Origin | None) -> EventRun:
+    """The events of one message."""
+    return EventRun(list(events), [offset] * len(events), [origin.time] * len(events) if origin else None)
+
+
+def handle_together(runs: Iterable[tuple[Partition, Deliveries]], batch: RequestBatch) -> list[list[Answer]]:
     """Each partition's answers, in the order of its requests."""
     answers = [partition.accept(deliveries, batch) for partition, deliveries in runs]
     batch.decode()

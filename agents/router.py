@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from slatepace.schemas.errors import MessageError, describe
+from slatepace.schemas.events import EventRow
 from slatepace.schemas.fields import MAX_MESSAGE_BYTES, refuse_future
 from slatepace.schemas.inputs import Event, Expire, Forget, Item, ItemUpdate, Request
 from slatepace.schemas.policy import Policy
@@ -40,14 +41,14 @@ def check_time(message: Any, received_at: float) -> None:
     """Refuses a message that is dated far ahead, beside which everything later would look old."""
     if type(message) is Item or type(message) is ItemUpdate:
         refuse_future(message.updated_at or 0, received_at, "updated_at")
-    elif type(message) is Event:
+    elif isinstance(message, EventRow) or type(message) is Event:
         refuse_future(message.timestamp, received_at)
     elif type(message) is Request:
         for time in (message.timestamp or 0, *(event.timestamp for event in message.events)):
             refuse_future(time, received_at)
 
 
-def partition_of(message: UserMessage, partitions: int) -> int:
+def partition_of(message: UserMessage | EventRow, partitions: int) -> int:
     """By user, whatever key or partitioner the sender used. A guest goes by item, or by request."""
     key = message.user_id or getattr(message, "item_id", None) or getattr(message, "request_id", "")
     return partition_of_key(key, partitions)

@@ -15,6 +15,7 @@ from slatepace.files.mapping import Mapping
 from slatepace.files.sources import EVENT, ITEM, MESSAGES, MODELS, REQUEST, Source, check_columns
 from slatepace.files.store import Store
 from slatepace.schemas.errors import FileError
+from slatepace.schemas.events import EventRow, decode_row
 from slatepace.schemas.inputs import Event, Item, Request
 from slatepace.schemas.outputs import DeadLetter
 
@@ -65,6 +66,14 @@ class Log:
 
     def requests(self) -> Iterator[Request]:
         return self._read(f"kind = {REQUEST}")
+
+    def message_rows(self) -> Iterator[EventRow | Request]:
+        """As `messages`, with each event as a row, which is several times quicker and smaller."""
+        for kind, body in self._store.rows(self._messages):
+            yield decode_row(body) if kind == EVENT else Request.from_json(body.encode())
+
+    def event_rows(self) -> Iterator[EventRow]:
+        return (decode_row(body) for _, body in self._store.rows(self._messages, where=f"kind = {EVENT}"))
 
     @cached_property
     def item_versions(self) -> list[Item]:

@@ -14,6 +14,7 @@ MAX_MESSAGE_BYTES = 8_000_000
 MAX_CANDIDATES = 100_000
 MAX_K = 200
 MAX_ID_LENGTH = 256
+LARGEST_NUMBER = 1e15
 
 MINUTE, HOUR, DAY = 60.0, 3600.0, 86400.0
 MOST_CLOCK_SKEW = HOUR
@@ -112,8 +113,8 @@ Duration = Annotated[
     BeforeValidator(as_seconds),
     WithJsonSchema({"type": ["string", "number"]}),
 ]
-Number = Annotated[float, Field(ge=-1e15, le=1e15)]
-Amount = Annotated[float, Field(ge=0, le=1e15)]
+Number = Annotated[float, Field(ge=-LARGEST_NUMBER, le=LARGEST_NUMBER)]
+Amount = Annotated[float, Field(ge=0, le=LARGEST_NUMBER)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 ObjectiveName = Literal["click", "depth", "diversity", "novelty", "value"]

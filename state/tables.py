@@ -120,12 +120,19 @@ class Tables:
         return sums
 
     def encode_ahead(self, offset: Callable[[], int]) -> Iterator[None]:
-        """Does most of the next checkpoint's work, a record at a time. Messages may be applied in between."""
-        users = self._users, list(self._changed_users), self._encoded_users
-        for records, names, encoded in (users, (self._items, list(self._items), self._encoded_items)):
-            for name in names:
-                encoded[name] = _stamped(records[name], offset())
-                yield
+        """Does most of the next checkpoint's work, a record at a time. Messages may be applied in between.
+
+        Users are complete up to `offset()` at any time, and items only up to where it stands at the start.
+        """
+        users, items, start = list(self._changed_users), list(self._items), offset()
+        user_records, item_records = self._users, self._items
+        encoded_users, encoded_items = self._encoded_users, self._encoded_items
+        for user_id in users:
+            encoded_users[user_id] = _stamped(user_records[user_id], offset())
+            yield
+        for item_id in items:
+            encoded_items[item_id] = _stamped(item_records[item_id], start)
+            yield
 
     def checkpoint(self, offset: int) -> Checkpoint:
         def saved(key: str, record: Record, encoded: bytes | None = None) -> bytes:

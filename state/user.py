@@ -11,7 +11,7 @@ from slatepace.engine.arrays import Floats
 from slatepace.engine.hashing import stable_fraction
 from slatepace.state.records import NEVER, User
 
-REGULAR_FROM, HEAVY_FROM = 10, 50
+BANDS = REGULAR_FROM, HEAVY_FROM = 10, 50
 MOST_HISTORY = 200
 MOST_OLDER_IMPRESSIONS = 50_000
 OLDER_IMPRESSION = struct.Struct("<dd")

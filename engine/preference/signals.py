@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from slatepace.schemas.inputs import Event
+from slatepace.schemas.events import AnyEvent
 from slatepace.schemas.learning import Signal
 
 USUAL_DWELL_MS = 30_000
@@ -13,7 +13,7 @@ QUICK_EXIT_DEPTH = 0.1
 Reading = tuple[float, float, float]
 
 
-def depth_of(event: Event, item_duration_ms: float | None) -> float | None:
+def depth_of(event: AnyEvent, item_duration_ms: float | None) -> float | None:
     """How far the user got, from 0 to 1. It stops at 1: a tab left open is not devotion."""
     if event.type == "complete":
         return 1.0
@@ -24,7 +24,7 @@ def depth_of(event: Event, item_duration_ms: float | None) -> float | None:
     return event.dwell_ms / (event.dwell_ms + USUAL_DWELL_MS)
 
 
-def readings_of(event: Event, depth: float | None, signals: Mapping[str, Signal]) -> list[Reading]:
+def readings_of(event: AnyEvent, depth: float | None, signals: Mapping[str, Signal]) -> list[Reading]:
     readings = []
     if signal := signals.get(event.type):
         readings.append((signal.strength, abs(signal.strength), signal.half_life))

@@ -7,14 +7,17 @@ from typing import Any, cast
 
 from slatepace.agents import front_job, router
 from slatepace.agents.decode import RequestBatch
+from slatepace.agents.events import EventRun
 from slatepace.agents.pacer import PacerAgent
 from slatepace.agents.partition import Delivery, Partition, handle_together
+from slatepace.agents.preference import read_by_events
 from slatepace.engine.models.scorer import Model
 from slatepace.ranking.answer import Answer
 from slatepace.ranking.decode import DecodedSlate
 from slatepace.ranking.export import export_user
 from slatepace.schemas.errors import MessageError
-from slatepace.schemas.fields import MINUTE
+from slatepace.schemas.events import AnyEvent, EventRow, as_event
+from slatepace.schemas.fields import MINUTE, MOST_CLOCK_SKEW
 from slatepace.schemas.inputs import Event, Forget, Item, ItemUpdate, Request
 from slatepace.schemas.outputs import DeadLetter, Front
 from slatepace.schemas.policy import Policy
@@ -25,6 +28,7 @@ REFRESH_EVERY, REFRESH_GROWTH = MINUTE, 0.1
 MOST_QUEUED = 2000
 MOST_RECORDS_IN_USE = 200_000
 
+Message = router.UserMessage | EventRow | Item | ItemUpdate
 Output = Answer | Front | DeadLetter
 
 
@@ -56,7 +60,8 @@ class Pipeline:
 
     def _open(self, partitions: list[Partition]) -> None:
         self.partitions, self._batch = partitions, RequestBatch(self.snapshot)
-        self._queues: list[list[Delivery]] = [[] for _ in partitions]
+        self._queues: list[list[Delivery | EventRun]] = [[] for _ in partitions]
+        self._has_requests = False
         self.snapshot.traffic.live = {number: each.tables.traffic for number, each in enumerate(partitions)}
         self._pacer = PacerAgent(self.snapshot, len(partitions))
         for each in partitions:
@@ -67,22 +72,29 @@ class Pipeline:
     def partition_of(self, message: router.UserMessage) -> Partition:
         return self.partitions[router.partition_of(message, len(self.partitions))]
 
-    def feed(self, messages: Iterable[router.UserMessage | Item | ItemUpdate]) -> Iterator[Output]:
+    def feed(self, messages: Iterable[Message]) -> Iterator[Output]:
         """As `handle`, but the first request sees statistics that are wholly up to date."""
         self._refreshed_at = NEVER
         return self.handle(messages)
 
-    def handle(self, messages: Iterable[router.UserMessage | Item | ItemUpdate]) -> Iterator[Output]:
+    def handle(self, messages: Iterable[Message]) -> Iterator[Output]:
         """Everything given is applied, and every request answered, by the time that this ends."""
         queues, received_at = self._queues, time.time()
+        latest = received_at + MOST_CLOCK_SKEW
         for message in messages:
+            if (type(message) is EventRow or type(message) is Event) and message.timestamp <= latest:
+                self._queue_event(message, received_at)
+                if self._offset % MOST_QUEUED == 0:
+                    yield from self._drain()
+                continue
             try:
                 router.check_time(message, received_at)
                 if type(message) is Request:
                     self.snapshot.check_surface(message)
             except MessageError as error:
+                refused = as_event(message) if isinstance(message, EventRow) else message
                 yield DeadLetter.of(
-                    message.model_dump_json(exclude_none=True).encode(), str(error), "log", None
+                    refused.model_dump_json(exclude_none=True).encode(), str(error), "log", None
                 )
                 continue
             # `isinstance` is slow to say no for pydantic's classes.
@@ -95,16 +107,16 @@ class Pipeline:
             else:
                 self._changes += 1
                 if type(message) is Item:
-                    yield from self._drain()
+                    if self._queues_would_notice(message):
+                        yield from self._drain()
                     self.snapshot.put_item(message)
                     continue
                 if type(message) is ItemUpdate:
                     yield from self._drain()
                     self.snapshot.update_item(message)
                     continue
-                if type(message) is Event and message.timestamp > self._clock:
-                    self._clock = message.timestamp
             self._offset += 1
+            self._has_requests |= type(message) is Request
             routed = cast(router.UserMessage, message)
             queues[router.partition_of(routed, len(queues))].append(self._delivery(routed, received_at))
             if type(message) is Request and self._pacer.is_due_after(
@@ -115,6 +127,26 @@ class Pipeline:
             elif self._offset % MOST_QUEUED == 0:
                 yield from self._drain()
         yield from self._drain()
+
+    def _queue_event(self, event: AnyEvent, received_at: float) -> None:
+        self._offset += 1
+        self._changes += 1
+        if event.timestamp > self._clock:
+            self._clock = event.timestamp
+        queue = self._queues[router.partition_of(event, len(self._queues))]
+        if not queue or type(run := queue[-1]) is not EventRun:
+            queue.append(run := self._new_run(received_at))
+        run.events.append(event)
+        run.offsets.append(self._offset)
+
+    def _queues_would_notice(self, item: Item) -> bool:
+        """Whether it matters to the queued messages if this version comes before them."""
+        listed = self.snapshot.catalogue.get(item.item_id)
+        is_read = self._has_requests or self.snapshot.impression_campaigns
+        return bool(is_read) or read_by_events(item) != read_by_events(listed)
+
+    def _new_run(self, received_at: float) -> EventRun:
+        return EventRun([], [])
 
     def _delivery(self, message: router.UserMessage, received_at: float) -> Delivery:
         return Delivery(message, self._offset)
@@ -149,10 +181,13 @@ class Pipeline:
         answered: list[tuple[int, Answer]] = []
         runs = [run for run in zip(self.partitions, self._queues, strict=True) if run[1]]
         for (_, queue), answers in zip(runs, handle_together(runs, self._batch), strict=True):
-            offsets = [delivery.offset for delivery in queue if type(delivery.message) is Request]
+            offsets = [
+                each.offset for each in queue if type(each) is Delivery and type(each.message) is Request
+            ]
             answered += zip(offsets, answers, strict=True)
             queue.clear()
-        if sum(len(partition.tables) for partition in self.partitions) > MOST_RECORDS_IN_USE:
+        self._has_requests = False
+        if sum(partition.records_in_use for partition in self.partitions) > MOST_RECORDS_IN_USE:
             self._checkpoint()
         yield from (answer for _, answer in sorted(answered, key=lambda pair: pair[0]))
 
@@ -182,7 +217,7 @@ class Pipeline:
 
     def _refresh_statistics(self) -> None:
         for partition in self.partitions:
-            self.snapshot.put_sums(partition.tables.take_sums())
+            self.snapshot.put_sums(partition.take_sums())
         self.snapshot.refresh()
 
     def _checkpoint(self) -> None:

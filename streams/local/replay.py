@@ -21,7 +21,7 @@ class Summary:
 def write_replay(log: Log, pipeline: Pipeline, folder: Path) -> Summary:
     summary = Summary(list(log.dead_letters))
     with TopicWriter(folder) as writer:
-        for output in pipeline.feed(as_it_happened(log.messages(), log.item_versions)):
+        for output in pipeline.feed(as_it_happened(log.message_rows(), log.item_versions)):
             if isinstance(output, Answer):
                 summary.recommendations += 1
                 writer.write("recommendations", output.recommendation)

@@ -1,10 +1,12 @@
 """A pipeline whose tables, catalogue, policies and fronts are kept in RocksDB."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
 
 from pydantic import ValidationError
 
 from slatepace.agents import router
+from slatepace.agents.events import EventRun
 from slatepace.agents.partition import Delivery, Origin, Partition
 from slatepace.engine.models.scorer import Model
 from slatepace.schemas.errors import StateError, describe
@@ -74,11 +76,14 @@ class StoredPipeline(Pipeline):
         # With the time of arrival, users expire and are forgotten as they are on Kafka.
         return Delivery(message, self._offset, Origin("api", self._offset, received_at))
 
+    def _new_run(self, received_at: float) -> EventRun:
+        return EventRun([], offsets := list[int](), repeat(received_at), "api", offsets)
+
     def save(self, *also: tuple[Section, Changes]) -> None:
         """Stores every record that has changed, in one write with `also`."""
         writes = list(also)
         for partition, table in zip(self.partitions, self._tables, strict=True):
-            if len(partition.tables) or partition.tables.has_served or partition.tables.has_traffic:
+            if partition.records_in_use or partition.tables.has_served or partition.tables.has_traffic:
                 checkpoint = partition.checkpoint()
                 self.snapshot.put_sums(checkpoint.sums)
                 writes.append((table, checkpoint.changes))

@@ -2,13 +2,17 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar, cast
 
-from slatepace.schemas.inputs import Event, Item, Request
+from slatepace.schemas.events import AnyEvent
+from slatepace.schemas.inputs import Item, Request
+
+M = TypeVar("M", bound=AnyEvent | Request)
 
 
 def as_it_happened(
-    messages: Iterable[Event | Request], versions: Sequence[Item], hides_future: bool = False
-) -> Iterator[Event | Request | Item]:
+    messages: Iterable[M], versions: Sequence[Item], hides_future: bool = False
+) -> Iterator[M | Item]:
     """A version with `updated_at` comes at that time, and one without at the start.
 
     With `hides_future`, a request sees no version of its own instant, and an item that has no date at all
@@ -23,19 +27,19 @@ def as_it_happened(
             else:
                 yield item
     for message in messages:
-        if isinstance(message, Event):
-            if message.item_id in hidden:
-                yield from hidden.pop(message.item_id)
-        elif hidden:
-            for candidates in filter(None, (message.candidates, *(r.candidates for r in message.rows or ()))):
-                for item_id in candidates.ids:
-                    yield from hidden.pop(item_id, ())
-        is_strict = hides_future and type(message) is Request
-        while dated and _is_known(dated[0].updated_at or 0, message.timestamp, is_strict):
+        if hidden:
+            for item_id in _named_by(message):
+                yield from hidden.pop(item_id, ())
+        while dated and (message.timestamp is None or (dated[0].updated_at or 0) <= message.timestamp):
+            if hides_future and type(message) is Request and dated[0].updated_at == message.timestamp:
+                break
             yield dated.popleft()
         yield message
     yield from dated
 
 
-def _is_known(updated_at: float, now: float | None, is_strict: bool) -> bool:
-    return now is None or updated_at < now or (updated_at == now and not is_strict)
+def _named_by(message: AnyEvent | Request) -> Sequence[str]:
+    if type(message) is not Request:
+        return [cast(AnyEvent, message).item_id or ""]
+    lists = filter(None, (message.candidates, *(row.candidates for row in message.rows or ())))
+    return [item_id for candidates in lists for item_id in candidates.ids]

@@ -116,7 +116,7 @@ def test_after_a_refresh_in_steps_a_request_works_nothing_out_for_the_catalogue(
     before = shop.slate()
     shop.send(*(event("click", "i39", 1, None) for _ in range(500)))
     for partition in shop.pipeline.partitions:
-        shop.snapshot.put_sums(partition.tables.take_sums())
+        shop.snapshot.put_sums(partition.take_sums())
     old = shop.snapshot.items
     assert all(shop.snapshot.items is old for _ in shop.snapshot.refresh_in_steps())
     monkeypatch.setattr(Objective, "kinds", None)

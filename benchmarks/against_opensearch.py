@@ -31,7 +31,7 @@ POLICY = {
 }
 # Each form of request, its number of candidates, and the target.
 FORMS = ("500 scored candidates", 500, 2), ("a catalogue of 10,000", 0, 1.5)
-TURNS, TURN_SECONDS, WARM_UP_SECONDS = 3, 2, 5
+TURNS, TURN_SECONDS, WARM_UP_SECONDS, WARM_UP_REQUESTS = 3, 2, 5, 15_000
 
 
 def compact(body):
@@ -54,9 +54,9 @@ def is_their_slate(body):
 
 
 def warm_rate(port, requests, is_slate):
-    """The rate once two runs in a row have gained less than 3%."""
+    """The rate after enough requests for the JVM to compile, once two runs in a row have gained under 3%."""
     rates = [0, 0]
-    while len(rates) < 5 or max(rates[-2:]) > 1.03 * max(rates[:-2]):
+    while sum(rates) * WARM_UP_SECONDS < WARM_UP_REQUESTS or max(rates[-2:]) > 1.03 * max(rates[:-2]):
         rates.append(closed_loop(port, requests, is_slate, WARM_UP_SECONDS, 8).rate)
     return max(rates)
 

@@ -1,6 +1,6 @@
 """Stage 6, answer: writes a decoded slate up as a recommendation and its pacing events."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from slatepace.engine.arrays import Ints
 from slatepace.engine.decoding.loop import Decoded
@@ -11,7 +11,7 @@ from slatepace.ranking.decode import DecodedSlate
 from slatepace.ranking.pacing import PacedSteps, PacingRecord, SlatePacing, pacing_of
 from slatepace.ranking.rules import SlateRule
 from slatepace.ranking.why import why_of
-from slatepace.schemas.outputs import FrontChoice, Pacing, QuotaOutcome, RankedItem, Recommendation
+from slatepace.schemas.outputs import FrontChoice, Pacing, QuotaOutcome, Recommendation
 from slatepace.schemas.policy import MAX_QUOTAS
 
 
@@ -33,16 +33,19 @@ class Answer(NamedTuple):
 def answer(slate: DecodedSlate) -> Answer:
     query, pool, decoded = slate.query, slate.pool, slate.decoded
     request, policy = query.request, query.policy
-    items, record, chosen, boosts, name = [], None, None, {}, query.row.name if query.row else None
+    items: list[Any] = []
+    record, chosen, boosts, name = None, None, {}, query.row.name if query.row else None
     over_traffic = [own.rule.outcome(own.pace) for own in slate.traffic]
     if pool and decoded:
-        items, quotas = _ranked_items(slate, pool, decoded), _quota_outcomes(slate, pool, decoded)
-        boosts = _boosts(slate, pool.items[decoded.rows])
+        places = pool.items[decoded.rows]
+        scores = slate.scores[places] + pool.unit * (decoded.relevance - pool.relevance[decoded.rows])
+        placed = slate.candidates.ids_at(places), scores.tolist()
+        items, quotas = _ranked_items(slate, places, *placed), _quota_outcomes(slate, pool, decoded)
+        boosts = _boosts(slate, places) if slate.rules.boosts else {}
         if not query.is_stale and stable_fraction("pacing", request.request_id) < policy.pacing_sample:
-            placed = [item.item_id for item in items], [item.score for item in items]
             targets = {quota.name: quota.target for quota in quotas}
             steering = slate.prices, _paced_steps(slate, pool, decoded, over_traffic)
-            tastes = slate.tastes, slate.candidates.rows_at(pool.items[decoded.rows])
+            tastes = slate.tastes, slate.candidates.rows_at(places)
             paced = SlatePacing(
                 *placed, targets, pool, decoded, *steering, boosts, slate.removed, name, *tastes
             )
@@ -105,16 +108,14 @@ def _paced_steps(
     ]
 
 
-def _ranked_items(slate: DecodedSlate, pool: Pool, decoded: Decoded) -> list[RankedItem]:
-    places, explored = pool.items[decoded.rows], slate.explored
-    scores = slate.scores[places] + pool.unit * (decoded.relevance - pool.relevance[decoded.rows])
-    chosen = zip(slate.candidates.ids_at(places), scores.tolist(), strict=True)
+def _ranked_items(slate: DecodedSlate, places: Ints, ids: list[str], scores: list[float]) -> list[Any]:
+    """As dicts, which the recommendation makes into models quicker than each could be made alone."""
     items = [
-        RankedItem(item_id=item_id, position=position, score=score)
-        for position, (item_id, score) in enumerate(chosen, 1)
+        {"item_id": item_id, "position": position, "score": score}
+        for position, (item_id, score) in enumerate(zip(ids, scores, strict=True), 1)
     ]
-    if explored and explored.place in places[explored.position - 1 : explored.position]:
-        items[explored.position - 1].propensity = float(explored.propensity)
+    if (explored := slate.explored) and explored.place in places[explored.position - 1 : explored.position]:
+        items[explored.position - 1]["propensity"] = float(explored.propensity)
     return items
 
 

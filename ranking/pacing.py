@@ -11,6 +11,12 @@ from slatepace.engine.decoding.outcome import running_totals
 from slatepace.engine.decoding.pool import Pool
 from slatepace.ranking.exploration import EXPLORATION
 from slatepace.ranking.tastes import Tastes
+from slatepace.schemas.outputs import ConstraintStep, Pacing
+
+# The messages' fields, in their order, in a form that is several times quicker to fill and write.
+_Step: Any = msgspec.defstruct("Step", list(ConstraintStep.model_fields), gc=False)
+_Event: Any = msgspec.defstruct("Event", list(Pacing.model_fields), gc=False)
+_encode = msgspec.json.Encoder().encode
 
 
 class PacedSteps(NamedTuple):
@@ -21,21 +27,11 @@ class PacedSteps(NamedTuple):
     codes: Ints
     lifts: Floats | None
 
-    def constraints(self, unit: float) -> list[dict[str, Any]]:
+    def constraints(self, unit: float) -> list[Any]:
         counted = (self.codes >= 0).sum(axis=1, dtype=float)
         lifts = 0 * counted if self.lifts is None else self.lifts.sum(axis=1) * unit
-        return [
-            {
-                "name": self.name,
-                "contribution": amount,
-                "cumulative": total,
-                "target": self.target,
-                "multiplier": size,
-            }
-            for amount, total, size in zip(
-                counted.tolist(), counted.cumsum().tolist(), lifts.tolist(), strict=True
-            )
-        ]
+        by_position = zip(counted.tolist(), counted.cumsum().tolist(), lifts.tolist(), strict=True)
+        return [_Step(self.name, amount, total, self.target, size) for amount, total, size in by_position]
 
 
 class SlatePacing(NamedTuple):
@@ -70,13 +66,11 @@ class PacingRecord(NamedTuple):
 
 
 def pacing_of(record: PacingRecord) -> list[bytes]:
-    """A `Pacing` message for each position, already as JSON: building the models would take twice as long."""
-    return [
-        msgspec.json.encode(event) for slate in record.slates for event in _events(record.request_id, slate)
-    ]
+    """A `Pacing` message for each position, as JSON."""
+    return [_encode(event) for slate in record.slates for event in _events(record.request_id, slate)]
 
 
-def _events(request_id: str, slate: SlatePacing) -> Iterator[dict[str, Any]]:
+def _events(request_id: str, slate: SlatePacing) -> Iterator[Any]:
     item_ids, scores, targets, pool, decoded, prices, paced, *_ = slate
     amounts, totals = running_totals(pool.amounts, pool.keys, pool.key_rule, pool.asked, decoded.rows)
     multipliers = decoded.multipliers * pool.unit
@@ -84,41 +78,19 @@ def _events(request_id: str, slate: SlatePacing) -> Iterator[dict[str, Any]]:
     # Measured from the pool's mean, so that an ordinary item has none.
     paid = pool.traits @ prices[:-1]
     bonuses = (paid[decoded.rows] - paid.sum() / len(paid)) * pool.unit
-    columns = (
+    columns = [
         each.tolist() for each in (decoded.rows, decoded.forced, bonuses, amounts, totals, multipliers)
-    )
+    ]
     tastes = slate.tastes.behind(slate.catalogue_rows) if slate.tastes else [{}] * len(item_ids)
-    by_position = zip(item_ids, scores, *columns, strict=True)
-    for position, (item_id, score, row, forced, bonus, *by_rule) in enumerate(by_position, 1):
-        over_traffic = [steps[position - 1] for steps in paced_steps]
-        placed_by = [name for rule, name in enumerate([*targets, EXPLORATION]) if forced >> rule & 1]
-        if over_traffic and row >= position:
-            placed_by += [step["name"] for step in over_traffic if step["multiplier"] > 0]
-        yield {
-            "request_id": request_id,
-            "position": position,
-            "item_id": item_id,
-            "relevance": score,
-            "constraints": [
-                {
-                    "name": name,
-                    "contribution": amount,
-                    "cumulative": total,
-                    "target": target,
-                    "multiplier": size,
-                }
-                for name, target, amount, total, size in zip(
-                    targets, targets.values(), *by_rule, strict=False
-                )
-            ]
-            + over_traffic,
-            "relevance_rank": row + 1,
-            "objective_bonus": bonus,
-            "placed_by": placed_by,
-            "boosts": {
-                name: lifts[position - 1] for name, lifts in slate.boosts.items() if lifts[position - 1]
-            },
-            "tastes": tastes[position - 1],
-            "removed": slate.removed if position == 1 else {},
-            "row": slate.row,
-        }
+    names, aims, boosts = [*targets, EXPLORATION], targets.values(), slate.boosts.items()
+    by_position = zip(item_ids, scores, tastes, *columns, strict=True)
+    for index, (item_id, score, own_tastes, row, forced, bonus, added, sums, sizes) in enumerate(by_position):
+        steps = list(map(_Step, names, added, sums, aims, sizes))
+        placed_by = [name for rule, name in enumerate(names) if forced >> rule & 1] if forced else []
+        for own in paced_steps:
+            steps.append(step := own[index])
+            if row > index and step.multiplier > 0:
+                placed_by.append(step.name)
+        lifts = {name: own[index] for name, own in boosts if own[index]} if boosts else {}
+        causes = bonus, placed_by, lifts, own_tastes, {} if index else slate.removed
+        yield _Event(request_id, index + 1, item_id, score, steps, row + 1, *causes, slate.row)

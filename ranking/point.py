@@ -10,6 +10,10 @@ from slatepace.ranking.query import Query
 from slatepace.schemas.outputs import EVERYONE, Front
 from slatepace.state.snapshot import Snapshot, Variant
 
+MOST_REMEMBERED = 512
+# A front, the numbers of its points of one kind, their selector, and the point chosen for each preference.
+_Selection = tuple[Front, list[int], PointSelector | None, dict[tuple[bytes, bool], int]]
+
 
 def front_for(query: Query, snapshot: Snapshot) -> Front | None:
     """The group's own front, or else everyone's."""
@@ -21,19 +25,27 @@ def point_for(front: Front, variant: Variant, preference: Preference, of_slates:
     """The number of the front's point, among its slates or its prices, that suits this preference."""
     known, key = variant.derived(_selectors), (front.key, of_slates)
     if key not in known or known[key][0] is not front:
-        known[key] = front, *_selector(front, variant, of_slates)
-    _, numbers, selector = known[key]
+        known[key] = front, *_selector(front, variant, of_slates), {}
+    _, numbers, selector, chosen = known[key]
     if selector is None:
         return None
+    # Weights are rounded to steps, so many users share them.
+    if (asked := (preference.weights.tobytes(), preference.is_stated)) not in chosen:
+        if len(chosen) >= MOST_REMEMBERED:
+            chosen.clear()
+        chosen[asked] = numbers[_select(selector, variant, preference)]
+    return chosen[asked]
+
+
+def _select(selector: PointSelector, variant: Variant, preference: Preference) -> int:
     if (demands := demands_of(preference, variant)) is not None:
-        return numbers[selector.best_net_gain(demands)]
-    weights, is_nearest = preference.weights, variant.policy.selection == "nearest"
-    return numbers[
-        selector.nearest_subproblem(weights) if is_nearest else selector.best_weighted_sum(weights)
-    ]
+        return selector.best_net_gain(demands)
+    if variant.policy.selection == "nearest":
+        return selector.nearest_subproblem(preference.weights)
+    return selector.best_weighted_sum(preference.weights)
 
 
-def _selectors(variant: Variant) -> dict[tuple[str, bool], tuple[Front, list[int], PointSelector | None]]:
+def _selectors(variant: Variant) -> dict[tuple[str, bool], _Selection]:
     """A cache for `point_for`, by the front's key."""
     return {}
 

@@ -41,6 +41,17 @@ class Shared(NamedTuple):
     row_changes: ChangeLog
 
 
+class _KeptArrays:
+    """A small table's amounts, keys and classes, which are looked up and patched as one."""
+
+    def __init__(self, parts: tuple[Floats, Ints, Ints]) -> None:
+        self.amounts, self.keys, self.classes = parts[0], parts[1], RowClasses(parts[2])
+        self.nbytes = self.amounts.nbytes + self.keys.nbytes + self.classes.nbytes
+
+    def __setitem__(self, rows: Ints, parts: tuple[Floats, Ints, Ints]) -> None:
+        self.amounts[rows], self.keys[rows], self.classes[rows] = parts
+
+
 class RuleSet:
     """The rules that apply to a request, over one table of items.
 
@@ -157,6 +168,9 @@ class RuleSet:
             signatures += own[rows].astype(bool, copy=False) if bands is None else bands[rows]
         return signatures
 
+    def _parts(self, rows: Rows) -> tuple[Floats, Ints, Ints]:
+        return self._amounts(rows), self._keys(rows), self._signatures(rows)
+
     @property
     def classes(self) -> QuotaClasses:
         """The quota classes of all the table's rows."""
@@ -168,9 +182,10 @@ class RuleSet:
     def arrays(self, rows: Ints | None = None) -> RuleArrays:
         """What the items at these rows, or else all, contribute to each of the `quotas`."""
         if self.size <= LARGE_TABLE:
-            amounts = self._kept("amounts", self.quotas, self._amounts)
-            keys = self._kept("keys", self.quotas, self._keys)
-            whole = RuleArrays(amounts, keys, self._layout.key_rule, self.classes, self._layout.is_count)
+            kept = self._kept("arrays", self.quotas, self._parts, _KeptArrays)
+            whole = RuleArrays(
+                kept.amounts, kept.keys, self._layout.key_rule, kept.classes.classes, self._layout.is_count
+            )
             return whole if rows is None else whole.of(rows)
         classes = self.classes if rows is None else RowClasses(self._signatures(rows)).classes
         taken = ALL if rows is None else rows

@@ -7,7 +7,7 @@ from itertools import compress
 
 import numpy as np
 
-from slatepace.engine.arrays import Ints
+from slatepace.engine.arrays import Ints, Mask
 from slatepace.engine.decoding.gather import gather
 from slatepace.engine.decoding.outcome import Outcome, outcomes
 from slatepace.engine.decoding.pool import BARRED, SHOWN, Features
@@ -81,17 +81,22 @@ def screen(query: Query, candidates: CandidateSet, snapshot: Snapshot) -> Screen
     why = query.request.why
     asked = dict(zip(candidates.places(why).tolist(), why, strict=True)) if why else {}
 
-    def remove(cause: str, places: Ints) -> None:
-        if len(places) and len(places := places[states[places] != BARRED]):
-            states[places] = BARRED
-            removed[cause] = removed.get(cause, 0) + len(places)
-            if asked:
-                removed_by.update(
-                    {asked[place]: cause for place in np.intersect1d(places, list(asked)).tolist()}
-                )
+    def remove(cause: str, which: Ints | Mask) -> None:
+        """`which` are distinct places, or a mask where they may be many."""
+        if not len(which):
+            return
+        open_ones = [place for place in asked if place >= 0 and states[place] != BARRED]
+        if which.dtype == bool:
+            count = int(np.count_nonzero(which & (states != BARRED)))
+            np.maximum(states, which * np.int8(BARRED), out=states)
+        else:
+            count, states[which] = int(np.count_nonzero(states[which] != BARRED)), BARRED
+        if count:
+            removed[cause] = removed.get(cause, 0) + count
+            removed_by.update({asked[place]: cause for place in open_ones if states[place] == BARRED})
 
     if candidates.rows is not None:
-        remove(UNAVAILABLE, np.flatnonzero(candidates.take(availability.is_out)))
+        remove(UNAVAILABLE, candidates.take(availability.is_out))
         remove(UNAVAILABLE, candidates.withdrawn_without_rows())
     elif availability.members_out:
         removed[UNAVAILABLE] = availability.members_out
@@ -138,22 +143,24 @@ def waiting_ids(query: Query, candidates: CandidateSet, items: ItemArrays) -> li
     return seen + skipped_since(query.user, query.now - wait)
 
 
-def _removed_by_fields(query: Query, candidates: CandidateSet, rules: RuleSet) -> Iterator[tuple[str, Ints]]:
-    """Each cause that depends on items' fields, with the places of the candidates that it removes."""
+def _removed_by_fields(
+    query: Query, candidates: CandidateSet, rules: RuleSet
+) -> Iterator[tuple[str, Ints | Mask]]:
+    """Each cause that depends on items' fields, with the candidates that it removes."""
     table = candidates.by_place()
 
-    def having(field: str, values: list[str]) -> Ints:
-        return np.flatnonzero(table.field(field).has_any(values, table.rows))
+    def having(field: str, values: list[str]) -> Mask:
+        return table.field(field).has_any(values, table.rows)
 
     if candidates.own_table:
-        yield UNAVAILABLE, np.flatnonzero(candidates.own_table.is_unavailable(query.now))
+        yield UNAVAILABLE, candidates.own_table.is_unavailable(query.now)
     if bans := rules.bans:
         places = np.flatnonzero(candidates.select(bans.by_row) >= 0)
         causes = bans.by_row[candidates.table_rows(places)]
         for cause in np.flatnonzero(np.bincount(causes)).tolist():
             yield bans.causes[cause], places[causes == cause]
     for match in filter(None, (query.request.filter, query.row.filter if query.row else None)):
-        yield "filter", np.flatnonzero(~table.matching(match, query.now))
+        yield "filter", ~table.matching(match, query.now)
     if query.user.negative_feedback:
         blocked, authors = blocks_of(query.user, candidates.catalogue)
         yield "block_author", candidates.places_among(blocked)

@@ -135,7 +135,7 @@ def _pool_among(
 def _is_plain(scored: ScoredCandidates) -> bool:
     """Whether the request is like those that a front's own slates were made for."""
     query, rules = scored.query, scored.rules
-    is_personal = scored.model or scored.candidates.rows is not None or query.request.anchor
+    is_personal = scored.model or scored.tastes or scored.candidates.rows is not None or query.request.anchor
     return not (is_personal or rules.paced or rules.boosts or query.without is not None)
 
 

@@ -1,7 +1,8 @@
 """A whole slate under revision, with a running total for each rule and a meter of the work spent on it.
 
 Searches stop when their work runs out, and never by the clock, so a slate does not depend on the machine.
-A unit of work is about one array element read.
+A unit of work is about one array element read. A change that is judged without a trial is charged for one all
+the same, so that such shortcuts change no slate.
 """
 
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from slatepace.engine.decoding.rules import CAP, END, FIRST, HIGH, LOW, SPAN
 ROUNDING = 2.0**-51
 SPENT, ALLOWED, EXPLAINING = range(3)
 FEW_KEYS = 16
+TRIAL_WORK = 30
 
 
 class Draft(NamedTuple):
@@ -31,6 +33,7 @@ class Draft(NamedTuple):
         work: The work SPENT on the search and ALLOWED it, and that spent on EXPLAINING the slate.
         least_relevance: The lowest total relevance that the budget allows, as an array of one.
         only_counts: No rule is a sum or a cap, so the items of a class are interchangeable.
+        needs_trials: Some rule in force can be judged only by making a change and taking it back.
         order_matters: Some rule looks at positions.
     """
 
@@ -47,6 +50,7 @@ class Draft(NamedTuple):
     work: Ints
     least_relevance: Floats
     only_counts: bool
+    needs_trials: bool
     order_matters: bool
 
 
@@ -72,17 +76,37 @@ def holds_key(draft: Draft, key: int, position: int) -> int:
 
 
 @inlined
+def _next_holder(draft: Draft, key: int, position: int, stop: int) -> int:
+    """The next position that holds the key, or else `stop`."""
+    for later in range(position + 1, stop):
+        if holds_key(draft, key, later):
+            return later
+    return stop
+
+
+@inlined
 def _full_runs(draft: Draft, key: int, position: int, span: int, end: int, cap: float) -> int:
-    """How many of the runs through a position have no room for one more item with this key."""
-    first, count, full = max(position - span + 1, 0), 0, 0
-    for other in range(first, first + span - 1):
-        count += holds_key(draft, key, other)
-    for start in range(first, min(position, end - span) + 1):
-        count += holds_key(draft, key, start + span - 1)
-        full += int(count + 1 > cap)
-        count -= holds_key(draft, key, start)
+    """How many of the runs through a position have no room for one more item with this key.
+
+    It slides a group of the key's `cap` nearest holders past the position, and counts the runs around each.
+    """
     draft.work[SPENT] += 3 * span
-    return full
+    first, last = max(position - span + 1, 0), min(position, end - span)
+    left, right, held, full = position, position, 0, 0
+    for earlier in range(position - 1, first - 1, -1):
+        if held + 1 > cap:
+            break
+        if holds_key(draft, key, earlier):
+            left, held = earlier, held + 1
+    while True:
+        while held + 1 <= cap:
+            right, held = _next_holder(draft, key, right, last + span), held + 1
+            if right == last + span:
+                return full
+        full += max(min(left, last) - max(right - span + 1, first) + 1, 0)
+        if left >= last:
+            return full
+        first, left, held = left + 1, _next_holder(draft, key, left, position), held - 1
 
 
 @inlined
@@ -125,6 +149,7 @@ def draft_of(pool: Pool, slate: Ints) -> Draft:
     """A draft of this slate, with no work allowed yet and no budget."""
     rules, size, classes, keys = len(pool.limits), len(pool.items), 1, 0
     scales, only_counts, order_matters, has_runs = np.ones(rules), True, False, False
+    needs_trials = False
     for label in pool.classes:
         classes = max(classes, label + 1)
     for key in pool.keys.ravel():
@@ -136,6 +161,11 @@ def draft_of(pool: Pool, slate: Ints) -> Draft:
         if first < end:
             has_runs |= 0 < span < end
             order_matters |= has_runs or first > 0 or end < len(slate)
+            columns = 0
+            for owner in pool.key_rule:
+                columns += int(owner == rule)
+            is_simple_cap = columns == 1 and span == len(slate) and len(pool.key_rule) <= FEW_KEYS
+            needs_trials |= not (pool.is_count[rule] or is_simple_cap)
             if not pool.is_count[rule] and not span:
                 scales[rule] = _scale_of_sum(pool, rule)
                 work[SPENT] += 2 * size
@@ -154,6 +184,7 @@ def draft_of(pool: Pool, slate: Ints) -> Draft:
         work,
         np.full(1, -np.inf),
         only_counts,
+        needs_trials,
         order_matters,
     )
     for position, item in enumerate(slate):
@@ -162,28 +193,43 @@ def draft_of(pool: Pool, slate: Ints) -> Draft:
     return draft
 
 
-@compiled_in_place
-def replace(pool: Pool, draft: Draft, position: int, item: int) -> int:
-    """Puts an unused item at a position, and returns the one that was there."""
+@inlined
+def _work_to_replace(pool: Pool) -> int:
+    return 4 + 2 * len(pool.limits) + 6 * len(pool.key_rule)
+
+
+@inlined
+def _replace(pool: Pool, draft: Draft, position: int, item: int) -> int:
     leaver = draft.slate[position]
     count(pool, draft, leaver, position, -1)
     count(pool, draft, item, position, 1)
     draft.is_used[leaver], draft.is_used[item], draft.slate[position] = False, True, item
-    draft.work[SPENT] += 4 + 2 * len(pool.limits) + 6 * len(pool.key_rule)
+    draft.work[SPENT] += _work_to_replace(pool)
     return leaver
 
 
 @compiled_in_place
-def _exchange_and_recount(pool: Pool, draft: Draft, one: int, other: int) -> None:
-    first = replace(pool, draft, one, draft.slate[other])
-    draft.is_used[replace(pool, draft, other, first)] = True
+def replace(pool: Pool, draft: Draft, position: int, item: int) -> int:
+    """Puts an unused item at a position, and returns the one that was there."""
+    return _replace(pool, draft, position, item)
+
+
+@compiled_in_place
+def _exchange_and_recount(pool: Pool, draft: Draft, one: int, other: int, times: int) -> float:
+    """Returns the total breach after the first exchange. A second one takes it back."""
+    item, total = draft.slate[other], 0.0
+    for step in range(2 * times):
+        leaver = _replace(pool, draft, other if step & 1 else one, item)
+        draft.is_used[leaver], item = True, draft.slate[other] if step & 1 else leaver
+        total = total_breach(pool, draft) if step == 1 else total
+    return total
 
 
 @inlined
 def exchange(pool: Pool, draft: Draft, one: int, other: int) -> None:
     """Swaps the items at two positions."""
     if draft.order_matters and one != other:
-        _exchange_and_recount(pool, draft, one, other)
+        _exchange_and_recount(pool, draft, one, other, 1)
     else:
         draft.slate[one], draft.slate[other] = draft.slate[other], draft.slate[one]
 
@@ -242,12 +288,9 @@ def total_breach(pool: Pool, draft: Draft) -> float:
 
 @compiled_in_place
 def _breach_on_trial(pool: Pool, draft: Draft, position: int, item: int) -> float:
-    if not has_work(draft):
-        return np.inf
-    leaver = replace(pool, draft, position, item)
+    leaver = _replace(pool, draft, position, item)
     total = total_breach(pool, draft)
-    replace(pool, draft, position, leaver)
-    draft.work[SPENT] += 30
+    _replace(pool, draft, position, leaver)
     return total
 
 
@@ -277,23 +320,41 @@ def _least_excess(pool: Pool, draft: Draft, rule: int, position: int, item: int)
 @inlined
 def breach_if_replaced(pool: Pool, draft: Draft, position: int, item: int, enough: float) -> float:
     """The total breach, or any figure above `enough`. Caps and exact sums are slow, so they come last."""
-    total = 0.0
+    least = total = 0.0
     for rule in range(len(pool.limits)):
         if not pool.limits[rule, SPAN]:
             change = change_if_replaced(pool, draft, rule, position, item)
-            total += breach(pool, draft, rule, draft.totals[rule] + change)
+            own = breach(pool, draft, rule, draft.totals[rule] + change)
+            least, total = least + own, total + own
         elif pool.limits[rule, SPAN] == len(draft.slate) and len(pool.key_rule) <= FEW_KEYS:
             excess = _least_excess(pool, draft, rule, position, item)
-            total += max(excess - pool.limits[rule, HIGH], 0.0)
-        if total > enough:
-            return total
-    return total if draft.only_counts else _breach_on_trial(pool, draft, position, item)
-
-
-@compiled_in_place
-def breach_if_exchanged(pool: Pool, draft: Draft, one: int, other: int) -> float:
-    exchange(pool, draft, one, other)
-    total = total_breach(pool, draft)
-    exchange(pool, draft, one, other)
-    draft.work[SPENT] += 60
+            least += max(excess - pool.limits[rule, HIGH], 0.0)
+            total += breach(pool, draft, rule, excess)
+        if least > enough:
+            return least
+    if draft.only_counts:
+        return total
+    if not has_work(draft):
+        return np.inf
+    draft.work[SPENT] += TRIAL_WORK
+    if draft.needs_trials:
+        return _breach_on_trial(pool, draft, position, item)
+    draft.work[SPENT] += 2 * _work_to_replace(pool)
     return total
+
+
+@inlined
+def breach_if_exchanged(pool: Pool, draft: Draft, one: int, other: int, enough: float) -> float:
+    """The total breach with two positions swapped, or any figure above `enough`."""
+    draft.work[SPENT] += 2 * TRIAL_WORK
+    least = 0.0
+    # The work of a trial on runs is not known beforehand.
+    for rule in range(0 if len(draft.key_positions) else len(pool.limits)):
+        if pool.is_count[rule]:
+            change = change_if_replaced(pool, draft, rule, one, draft.slate[other])
+            change += change_if_replaced(pool, draft, rule, other, draft.slate[one])
+            least += breach(pool, draft, rule, draft.totals[rule] + change)
+    if least <= enough:
+        return _exchange_and_recount(pool, draft, one, other, 2)
+    draft.work[SPENT] += 4 * _work_to_replace(pool)
+    return least

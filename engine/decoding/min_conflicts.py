@@ -95,7 +95,7 @@ def _best_move(pool: Pool, draft: Draft, state: Ints, position: int, least: floa
         item = item + 1 if item + 1 < size else 0
     for other in range(len(draft.slate) if draft.order_matters else 0):
         if other != position and least >= good and has_work(draft):
-            found = breach_if_exchanged(pool, draft, position, other)
+            found = breach_if_exchanged(pool, draft, position, other, least)
             if found < least:
                 least, best = found, draft.slate[other]
     return least, best

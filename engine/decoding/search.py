@@ -84,7 +84,7 @@ def reorder(pool: Pool, draft: Draft, start: int, most_breach: float) -> bool:
         for other in range(one - 1, start - 1, -1):
             if not has_work(draft):
                 return False
-            if breach_if_exchanged(pool, draft, one, other) <= most_breach:
+            if breach_if_exchanged(pool, draft, one, other, most_breach) <= most_breach:
                 exchange(pool, draft, one, other)
                 return True
     return False

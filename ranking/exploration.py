@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from slatepace.engine.arrays import Ints, Mask
 from slatepace.engine.decoding.pool import OPEN
 from slatepace.engine.decoding.quota_classes import QuotaClasses
 from slatepace.engine.decoding.rules import Bound, LimitsAt, RuleArrays, limits_of
 from slatepace.engine.hashing import stable_generator
 from slatepace.engine.preference.statistics import YEARS, exposures
 from slatepace.ranking.score import ScoredCandidates
+from slatepace.state.item_arrays import ItemArrays
 
 EXPLORATION = "exploration"
 # In deviations of the new items' scores. Low, since a slot should mostly go to a likely item.
@@ -37,26 +39,31 @@ class Exploration(NamedTuple):
 
 def draw_new_item(scored: ScoredCandidates) -> Exploration | None:
     """None if this slate gets no slot, or no new item is eligible."""
-    settings, items, candidates, scores = (
-        scored.query.policy.new_items,
-        scored.items,
-        scored.candidates,
-        scored.scores,
-    )
+    settings, items, candidates = scored.query.policy.new_items, scored.items, scored.candidates
     if not settings.explore_share or settings.explore_position > scored.k:
         return None
     rng = stable_generator(EXPLORATION, scored.query.request.request_id)
     if rng.random() >= settings.explore_share:
         return None
-    places = np.flatnonzero(candidates.take(items.is_new) & (scored.states == OPEN))
-    counts = items.counts[candidates.rows_at(places)]
-    places = places[np.maximum(exposures(counts), counts[:, YEARS]) < settings.until_exposures]
-    if not len(places):
+    is_young, young_rows = items.derived(_young_items, settings.until_exposures)
+    places = young_rows if candidates.rows is None else np.flatnonzero(candidates.take(is_young))
+    if not len(places := places[scored.states.take(places) == OPEN]):
         return None
-    places = places[np.argsort(candidates.take(items.catalogue.precedence)[places], kind="stable")]
-    odds = np.exp((scores[places] - scores[places].max()) / (TEMPERATURE * scores[places].std() or 1.0))
-    chances = (1 - settings.explore_randomness) * odds / odds.sum() + settings.explore_randomness / len(
-        places
-    )
-    drawn = rng.choice(len(places), p=chances)
+    # The draw must not depend on the order in which items came.
+    precedence = items.catalogue.precedence.take(candidates.rows_at(places))
+    if (precedence[1:] < precedence[:-1]).any():
+        places = places[np.argsort(precedence, kind="stable")]
+    own = scored.scores.take(places)
+    odds = np.exp((own - own.max()) / (TEMPERATURE * own.std() or 1.0))
+    randomness = settings.explore_randomness
+    chances = (1 - randomness) * odds / odds.sum() + randomness / len(places)
+    totals = chances.cumsum(dtype=float)
+    drawn = totals[:-1].searchsorted(rng.random() * totals[-1], "right")
     return Exploration(int(places[drawn]), settings.explore_position, settings.explore_share * chances[drawn])
+
+
+def _young_items(items: ItemArrays, until_exposures: float) -> tuple[Mask, Ints]:
+    """Whether each item may be explored, and the rows of those that may, by their precedence so far."""
+    is_young = items.is_new & (np.maximum(exposures(items.counts), items.counts[:, YEARS]) < until_exposures)
+    rows = np.flatnonzero(is_young)
+    return is_young, rows[np.argsort(items.catalogue.precedence[rows], kind="stable")]

@@ -10,7 +10,7 @@ import numpy as np
 from slatepace.engine.arrays import Ints, Mask
 from slatepace.engine.decoding.gather import gather
 from slatepace.engine.decoding.outcome import Outcome, outcomes
-from slatepace.engine.decoding.pool import BARRED, SHOWN, Features
+from slatepace.engine.decoding.pool import BARRED, SHOWN, Features, Pool
 from slatepace.engine.decoding.rules import RuleArrays
 from slatepace.engine.relevance import replaces_wait
 from slatepace.ranking.candidates import CandidateSet
@@ -61,17 +61,17 @@ class ScreenedCandidates:
         """What each candidate contributes to each quota."""
         return self.rules.arrays(self.candidates.rows_in_table)
 
+    def quota_pool(self, places: Ints, k: int) -> Pool:
+        """A pool of these candidates that serves only to count the quotas in slates of `k`."""
+        size, arrays = len(places), self.rules.arrays(self.candidates.table_rows(places))
+        unscored = np.arange(size), np.zeros(size), np.zeros(size, np.int8), Features.plain(size)
+        return gather(*unscored, arrays, self.rules.limits(k), k, 0.0, 1.0)
+
     def quota_outcomes(self, places: Ints) -> list[Outcome]:
         """How each quota would fare in a slate of these candidates, in this order."""
-        k, order = len(places), np.arange(len(places))
-        if not k:
+        if not len(places):
             return [Outcome(0, 0, True)] * len(self.rules.quotas)
-        parts = (
-            Features.plain(k),
-            self.rules.arrays(self.candidates.table_rows(places)),
-            self.rules.limits(k),
-        )
-        return outcomes(gather(order, np.zeros(k), np.zeros(k, np.int8), *parts, k, 0.0, 1.0), order)
+        return outcomes(self.quota_pool(places, len(places)), np.arange(len(places)))
 
 
 def screen(query: Query, candidates: CandidateSet, snapshot: Snapshot) -> ScreenedCandidates:

@@ -20,8 +20,8 @@ from feature_shop import SIZES, Shop
 
 COMMANDS, LIMIT = "commands", 3
 TURNS, FIRST_REQUESTS = 2, 4
-# A rule over traffic samples every request and solves after most of them, until it is this old.
-SETTLING_REQUESTS = 100
+# A rule over traffic samples every request until it is this old, and then half of them at most.
+SETTLING_REQUESTS = 400
 
 
 class Side:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints, Mask
+from slatepace.engine.compiled import compiled, inlined
 from slatepace.engine.decoding.pool import OPEN
 
 SMALLEST_GAP, LARGEST_GAP = 1e-4, 1200.0
@@ -17,10 +18,10 @@ SMALLEST_GAP, LARGEST_GAP = 1e-4, 1200.0
 BAND, NARROWEST_BAND = 0.1, 0.01
 # Sorting on value × this + gap sorts by value and then by gap.
 VALUE_STRIDE = 8192.0
-MOST_SCALE, FEW = 4.0, 32
+MOST_SCALE = 4.0
 # An item keeps this much lift beyond what its slot takes, and this share of the rest, to hold that slot.
 HEADROOM, SPARE_KEPT = 0.3, 0.02
-GOLDEN_STEP = np.uint32(0x9E3779B9)
+GOLDEN_STEP, LOW_BITS = 0x9E3779B9, 0xFFFF_FFFF
 
 # One item's chance of a slot in one request. `surplus` is 1 if it was served though its lift fell short,
 # and −1 if the reverse: the work of slate quotas, objectives and feedback.
@@ -45,8 +46,7 @@ class Multipliers:
         # The last entry is that of code −1.
         self.low, self.high, self.chance, best_only = np.hstack([table, np.zeros((4, 1))])
         self.best_only, self._has_low = best_only > 0, bool(self.low.any())
-        self._phases = np.arange(len(self.low), dtype=np.uint32) * GOLDEN_STEP
-        self._thresholds = (self.chance * (2**32 - 1)).astype(np.uint32)
+        self._thresholds = (self.chance * LOW_BITS).astype(np.uint32)
 
     @property
     def means(self) -> Floats:
@@ -54,21 +54,48 @@ class Multipliers:
 
     def lifts(self, codes: Ints, scores: Floats, states: Ints, draw: int, scale: float) -> Floats | None:
         """One request's lifts, shaped like `codes`, or None if all are 0. `draw` is a random integer."""
-        flat, shift = codes.ravel(), np.uint32(draw & 0xFFFF_FFFF)
-        if len(flat) < len(self.low):
-            (cells,) = (flat.astype(np.uint32) * GOLDEN_STEP + shift < self._thresholds.take(flat)).nonzero()
-        else:
-            (cells,) = (self._phases + shift < self._thresholds).take(flat).nonzero()
-        if not len(cells) and not self._has_low:
-            return None
-        lifts, own = self.low.take(flat) * scale if self._has_low else np.zeros(len(flat)), flat[cells]
-        if len(own) > FEW or len(set(own.tolist())) < len(own):
-            items = cells // codes.shape[1]
-            is_best = is_best_of_value(own, np.where(states[items] == OPEN, scores[items], -np.inf))
-            cells = cells[is_best | ~self.best_only[own]]
-            own = flat[cells]
-        lifts[cells] = self.high[own] * scale
-        return lifts.reshape(codes.shape)
+        table = self.low, self.high, self._thresholds, self.best_only
+        candidates = np.asarray(codes, np.int32), np.asarray(scores, float), np.asarray(states, np.int8)
+        lifts, has_high = _lifts(*table, *candidates, draw & LOW_BITS, float(scale))
+        return lifts if has_high or self._has_low else None
+
+
+@compiled
+def _lifts(
+    low: Floats,
+    high: Floats,
+    thresholds: Ints,
+    best_only: Mask,
+    codes: Ints,
+    scores: Floats,
+    states: Ints,
+    shift: int,
+    scale: float,
+) -> tuple[Floats, bool]:
+    """The lifts, and whether any is a high one."""
+    lifts, has_high, width = np.empty(codes.shape), False, codes.shape[1]
+    highest, cells = np.full(len(low), -np.inf), np.full(len(low), -1)
+    for item in range(len(codes)):
+        for column in range(width):
+            code = int(codes[item, column])
+            lifts[item, column] = low[code] * scale
+            if (code * GOLDEN_STEP + shift) & LOW_BITS < thresholds[code]:
+                has_high = True
+                if best_only[code]:
+                    score = scores[item] if states[item] == OPEN else -np.inf
+                    _keep_best(highest, cells, code, score, item * width + column)
+                else:
+                    lifts[item, column] = high[code] * scale
+    for code, cell in enumerate(cells):
+        if cell >= 0:
+            lifts[cell // width, cell % width] = high[code] * scale
+    return lifts, has_high
+
+
+@inlined
+def _keep_best(highest: Floats, places: Ints, code: int, score: float, place: int) -> None:
+    if score >= highest[code]:
+        highest[code], places[code] = score, place
 
 
 def spare_lifts(merits: Floats, lifts: Floats, slate: Ints) -> Floats:
@@ -87,14 +114,24 @@ def best_of(scores: Floats, places: Ints, count: int) -> Ints:
     return places if len(places) <= count else places[np.argpartition(-scores[places], count)[:count]]
 
 
-def is_best_of_value(codes: Ints, scores: Floats) -> Mask:
-    """True for one highest score of each code."""
-    best = np.empty(codes.max(initial=0) + 1)
-    best[codes] = -np.inf
-    np.maximum.at(best, codes, scores)
-    (tied,) = (scores == best[codes]).nonzero()
-    best[codes[tied]] = tied
-    return np.asarray(best[codes] == np.arange(len(codes)))
+def best_of_each_value(codes: Ints, scores: Floats, places: Ints, values: int) -> Ints:
+    """For each first code among `places`, the one with the highest score, or the last of several."""
+    best = _best_places(codes, np.asarray(scores, float), places, values)
+    return best[best >= 0]
+
+
+@compiled
+def _best_places(codes: Ints, scores: Floats, places: Ints, values: int) -> Ints:
+    highest, best = np.full(values, -np.inf), np.full(values, -1)
+    for place in places:
+        _keep_best(highest, best, int(codes[place, 0]), scores[place], place)
+    return best
+
+
+def having_any(codes: Ints, is_wanted: Mask) -> Ints:
+    """The items that have a wanted value, in order. The last entry of `is_wanted` is that of code −1."""
+    items = np.flatnonzero(is_wanted.take(codes)) // codes.shape[1]
+    return items[np.diff(items, prepend=-1) > 0]
 
 
 def offers_of(

@@ -65,7 +65,7 @@ def _rule_lifts(rule: PacedRule, scored: ScoredCandidates, snapshot: Snapshot, u
         if len(members) > most:
             worst_last = np.where(scored.states[members] == OPEN, -scored.scores[members], np.inf)
             lifts = np.zeros(codes.shape) if lifts is None else lifts
-            if np.count_nonzero(lifts) == 1:
+            if np.count_nonzero(lifts[members]) == 1:
                 # The one lifted item stays, also if others tie with it.
                 worst_last[lifts[members, 0] > 0] = -np.inf
             withheld = members[np.argpartition(worst_last, most)[most:]]

@@ -4,7 +4,7 @@ import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints, Mask
 from slatepace.engine.decoding.pool import LEAST_RELEVANCE, OPEN, Pool
-from slatepace.engine.multipliers import best_of, is_best_of_value, offers_of
+from slatepace.engine.multipliers import best_of, best_of_each_value, having_any, offers_of
 from slatepace.ranking.decode import DecodedSlate
 from slatepace.ranking.traffic import RuleLifts
 from slatepace.state.traffic import Pace, Sample
@@ -34,16 +34,18 @@ def is_sampled(pace: Pace | None, draw: int) -> bool:
 def sample_of(slate: DecodedSlate, pool: Pool, own: RuleLifts, served: Ints) -> Sample:
     """With many values among the candidates, it keeps the best offers of a random part of them."""
     rule, is_open, k = own.rule, slate.states == OPEN, slate.k
-    members = np.flatnonzero(is_open & (own.codes[:, 0] >= 0))
-    values = max(min(len(members), len(rule.labels)), 1)
+    is_member = is_open & (own.codes[:, 0] >= 0)
+    values = max(min(int(np.count_nonzero(is_member)), len(rule.labels)), 1)
     depth = min(max(MOST_OFFERS // values, 1), rule.most_in_slate(k, None, None, own.key) or k, k)
     weight, is_drawn = max(values / MOST_OFFERS, 1), None
     if weight > 1:
         is_drawn = np.append(np.random.default_rng(own.draw).random(len(rule.labels)) < 1 / weight, False)
-        members = members[is_drawn[own.codes[members]].any(axis=1)]
-    places = (
-        np.flatnonzero(is_open) if len(is_open) <= MOST_SORTED else _contenders(slate, pool, own, members)
-    )
+        members = having_any(own.codes, is_drawn)
+        members = members[is_member[members]]
+    else:
+        members = np.flatnonzero(is_member)
+    is_short = len(is_open) <= MOST_SORTED
+    places = np.flatnonzero(is_open) if is_short else _contenders(slate, pool, own, members)
     codes, is_served = own.codes[places], np.zeros(len(is_open), bool)
     is_served[served] = True
     codes, offers = offers_of(
@@ -64,7 +66,7 @@ def _contenders(slate: DecodedSlate, pool: Pool, own: RuleLifts, members: Ints) 
     is_open: Mask = slate.states == OPEN
     found = [pool.items[is_open[pool.items]], best_of(slate.scores, members, MOST_OFFERS)]
     if len(members) > MOST_OFFERS and own.rule.kind == "floor":
-        found.append(members[is_best_of_value(own.codes[members, 0], slate.scores[members])])
+        found.append(best_of_each_value(own.codes, slate.scores, members, len(own.rule.labels)))
     if np.count_nonzero(own.codes[found[0], 0] < 0) < slate.k and own.rule.kind != "floor":
         found.append(best_of(slate.scores, np.flatnonzero(is_open & (own.codes[:, 0] < 0)), slate.k))
     return np.unique(np.concatenate(found))

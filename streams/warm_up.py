@@ -10,6 +10,7 @@ from slatepace.engine.decoding.library import pool_from_arrays
 from slatepace.engine.decoding.loop import DECODERS
 from slatepace.engine.fronts.build import price_front, slate_front
 from slatepace.engine.models.scorer import Model
+from slatepace.engine.multipliers import Multipliers, best_of_each_value
 from slatepace.ranking.narrowing import likely_places
 from slatepace.ranking.pacing import pacing_of
 from slatepace.schemas.inputs import Event, Item, Request
@@ -53,6 +54,10 @@ def warm_up(model: Model | None) -> None:
     slate = partition.preview(Request.model_validate(asking)).slate
     likely_places(slate, slate.scores)
     partition.checkpoint()
+    # Only rules over traffic have multipliers.
+    codes = np.zeros((len(slate.scores), 1), np.int32)
+    Multipliers(np.ones((4, 1))).lifts(codes, slate.scores, slate.states, 0, 1)
+    best_of_each_value(codes, slate.scores, np.arange(1), 1)
     rng, objectives = np.random.default_rng(0), np.arange(2)
     pool = pool_from_arrays(rng.random(20), 3, traits=rng.random((20, 2)))
     price_front([pool], objectives, 0.1, rng)

@@ -7,7 +7,7 @@ import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints, Mask
 from slatepace.engine.hashing import stable_generator
-from slatepace.engine.multipliers import is_best_of_value
+from slatepace.engine.multipliers import best_of_each_value, having_any
 from slatepace.ranking.rules.paced import VALUES_PER_REQUEST, Demand, PacedRule, Progress
 from slatepace.schemas.rules import Quota, RuleSpec
 from slatepace.state.catalogue import looked_up
@@ -29,7 +29,7 @@ class FloorRule(PacedRule):
     def __init__(self, spec: Quota, items: ItemTable, now: float) -> None:
         super().__init__(spec, items, now)
         self._field = items.field(spec.per or "")
-        self.codes = np.where(self.matches[:, None], self._field.codes[: items.rows], np.intp(-1))
+        self.codes = np.where(self.matches[:, None], self._field.codes[: items.rows], np.int32(-1))
         self._covered = self.codes[:, 0] >= 0
 
     @staticmethod
@@ -44,8 +44,9 @@ class FloorRule(PacedRule):
         """An item each of some values, drawn anew for each request, since the popular ones need no floor."""
         rng = stable_generator(request_id, self.name)
         is_drawn = rng.random(len(self.labels) + 1) * len(self.labels) < DRAWN_VALUES
-        members = np.flatnonzero(is_open & self.covered & is_drawn[self.codes].any(axis=1))
-        return members[is_best_of_value(self.codes[members, 0], popularity[members])]
+        members = having_any(self.codes, is_drawn)
+        members = members[is_open[members] & self.covered[members]]
+        return best_of_each_value(self.codes, popularity, members, len(self.labels))
 
     def period(self, first_at: float, now: float) -> tuple[float, float]:
         spec = self.spec

@@ -57,7 +57,7 @@ class PacedRule(Rule):
 
     def __init__(self, spec: Any, items: ItemTable, now: float) -> None:
         super().__init__(spec, items, now)
-        self.codes: Ints = (self.matches.astype(np.int8) - 1)[:, None]
+        self.codes: Ints = (self.matches.astype(np.int32) - 1)[:, None]
 
     @property
     def labels(self) -> list[str]:

@@ -19,6 +19,8 @@ POLICIES = [
     QUOTAS + "new_items = { explore_share = 1 }",
     QUOTAS + 'decoder = "spdd-paper"',
     'quota = [{ name = "short", sum = "minutes", max_total = 20 }]',
+    'quota = [{ name = "each", per = "author", scope = "traffic", min_share = 0.05 }]',
+    'quota = [{ name = "indie", match = { tags = "indie" }, scope = "traffic", min_share = 0.5 }]',
 ]
 
 

@@ -53,11 +53,17 @@ def steer(scored: ScoredCandidates, snapshot: Snapshot) -> SteeredPool:
         if pool is None:
             point = point_for(front, query.variant, preference, of_slates=False)
     is_ready_made = pool is not None
-    traffic = traffic_lifts(scored, snapshot)
+    traffic = traffic_lifts(scored, snapshot, scored.k)
     if scored.k and pool is None:
         pool = _paced_pool(scored, explored, traffic)
     # Hard maximums can shorten the slate.
     k = len(pool.plan) if pool else 0
+    if 0 < k < scored.k and traffic:
+        # A campaign's share is of the slate as served.
+        shorter = traffic_lifts(scored, snapshot, k)
+        if any(len(new.withheld) > len(old.withheld) for old, new in zip(traffic, shorter, strict=True)):
+            traffic, pool = shorter, _paced_pool(scored, explored, shorter)
+            k = len(pool.plan)
     pool = pool if k else None
     return SteeredPool(
         **vars(scored if k == scored.k else replace(scored, k=k)),

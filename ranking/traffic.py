@@ -38,11 +38,12 @@ class RuleLifts(NamedTuple):
         return np.zeros(len(places)) if self.lifts is None else self.lifts[places].sum(axis=1)
 
 
-def traffic_lifts(scored: ScoredCandidates, snapshot: Snapshot) -> list[RuleLifts]:
+def traffic_lifts(scored: ScoredCandidates, snapshot: Snapshot, length: int) -> list[RuleLifts]:
+    """For a slate that will be served at this `length`."""
     if not scored.rules.paced:
         return []
     unit = _unit_of(scored)
-    return [_rule_lifts(rule, scored, snapshot, unit) for rule in scored.rules.paced]
+    return [_rule_lifts(rule, scored, snapshot, unit, length) for rule in scored.rules.paced]
 
 
 def _unit_of(scored: ScoredCandidates) -> float:
@@ -52,7 +53,9 @@ def _unit_of(scored: ScoredCandidates) -> float:
     return scale_of(scores, states, best, min(k, len(best)))[1] if len(best) else 1.0
 
 
-def _rule_lifts(rule: PacedRule, scored: ScoredCandidates, snapshot: Snapshot, unit: float) -> RuleLifts:
+def _rule_lifts(
+    rule: PacedRule, scored: ScoredCandidates, snapshot: Snapshot, unit: float, length: int
+) -> RuleLifts:
     query, key = scored.query, scored.query.variant.paced_keys[rule.name]
     pace = snapshot.pace_of(key, rule.spec)
     draw = stable_hash(key, query.request.request_id, query.row.name if query.row else "")
@@ -60,7 +63,7 @@ def _rule_lifts(rule: PacedRule, scored: ScoredCandidates, snapshot: Snapshot, u
     if pace:
         scale = scale_of_lifts(pace.usual_unit, unit)
         lifts = pace.multipliers_of(rule.labels).lifts(codes, scored.scores, scored.states, draw, scale)
-    if (most := rule.most_in_slate(scored.k, pace, query.traffic, key)) is not None:
+    if (most := rule.most_in_slate(length, pace, query.traffic, key)) is not None:
         members = np.flatnonzero((codes[:, 0] >= 0) & (scored.states <= SHOWN))
         if len(members) > most:
             worst_last = np.where(scored.states[members] == OPEN, -scored.scores[members], np.inf)

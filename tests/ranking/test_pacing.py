@@ -183,6 +183,32 @@ def test_a_campaign_that_cannot_be_delivered_says_so_early_and_keeps_to_its_shar
     assert (found.reachable, found.can_be_delivered) == (pytest.approx(3000, rel=0.03), False)
 
 
+@pytest.mark.parametrize("hard_cap", [False, True])
+def test_a_campaign_passes_its_share_only_when_the_slate_has_nothing_else(hard_cap):
+    one_each = {"name": "one-each", "per": "seller", "max_count": 1, "hard": True}
+    campaign = SPRING | {"slots": 10**6, "max_share": 0.3}
+    ranker, rng = Ranker({"campaign": [campaign], "quota": [one_each] * hard_cap}), np.random.default_rng(0)
+    for time in evenly(150, 0.01).tolist():
+        size = rng.integers(1, 16)
+        sellers, is_spring = rng.integers(5, size=size), rng.random(size) < rng.random()
+        candidates = [
+            {
+                "item_id": n,
+                "score": rng.normal(),
+                "seller": int(seller),
+                "tags": ["spring"] * int(is_spring[n]),
+            }
+            for n, seller in enumerate(sellers)
+        ]
+        answer = ranker.rank(request_id=str(time), user_id="ann", candidates=candidates, timestamp=time)
+        served = [int(item.item_id) for item in answer.items]
+        others = len(set(sellers[~is_spring])) if hard_cap else np.count_nonzero(~is_spring)
+        assert len(served) == (len(set(sellers)) if hard_cap else min(size, 10))
+        share, forced = max(3 * len(served) // 10, 1), max(len(served) - others, 0)
+        # Under the cap, a seller with nothing else forces a slot beside those that the campaign chose.
+        assert is_spring[served].sum() <= (share + forced if hard_cap else max(share, forced))
+
+
 def test_a_campaign_has_one_count_across_surfaces_arms_and_edits():
     arms = [{"name": name, "share": 0.5, "extends": "main"} for name in "ab"]
     main = {"campaign": [SPRING | {"slots": 300}], "arm": arms}

@@ -44,7 +44,7 @@ class Multipliers:
 
     def __init__(self, table: Floats) -> None:
         # The last entry is that of code −1.
-        self.low, self.high, self.chance, best_only = np.hstack([table, np.zeros((4, 1))])
+        self.low, self.high, self.chance, best_only = np.hstack([table, np.zeros((4, 1))]).copy()
         self.best_only, self._has_low = best_only > 0, bool(self.low.any())
         self._thresholds = (self.chance * LOW_BITS).astype(np.uint32)
 
@@ -74,18 +74,21 @@ def _lifts(
 ) -> tuple[Floats, bool]:
     """The lifts, and whether any is a high one."""
     lifts, has_high, width = np.empty(codes.shape), False, codes.shape[1]
-    highest, cells = np.full(len(low), -np.inf), np.full(len(low), -1)
+    usual, is_high = np.empty(len(low)), np.empty(len(low), np.bool_)
+    highest, cells = np.empty(len(low)), np.full(len(low), -1)
+    for code in range(len(low)):
+        is_high[code] = (code * GOLDEN_STEP + shift) & LOW_BITS < thresholds[code]
+        usual[code] = (high[code] if is_high[code] & ~best_only[code] else low[code]) * scale
+        # No score reaches infinity, so the loop below needs only one branch, which is seldom taken.
+        highest[code] = -np.inf if is_high[code] & best_only[code] else np.inf
     for item in range(len(codes)):
         for column in range(width):
             code = int(codes[item, column])
-            lifts[item, column] = low[code] * scale
-            if (code * GOLDEN_STEP + shift) & LOW_BITS < thresholds[code]:
-                has_high = True
-                if best_only[code]:
-                    score = scores[item] if states[item] == OPEN else -np.inf
-                    _keep_best(highest, cells, code, score, item * width + column)
-                else:
-                    lifts[item, column] = high[code] * scale
+            lifts[item, column] = usual[code]
+            has_high |= is_high[code]
+            if scores[item] >= highest[code]:
+                score = scores[item] if states[item] == OPEN else -np.inf
+                _keep_best(highest, cells, code, score, item * width + column)
     for code, cell in enumerate(cells):
         if cell >= 0:
             lifts[cell // width, cell % width] = high[code] * scale

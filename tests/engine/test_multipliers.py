@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from slatepace.engine.decoding.pool import BARRED, OPEN
 from slatepace.engine.forecast import Forecast
 from slatepace.engine.multipliers import Multipliers, Supply, offers_of
 
@@ -42,6 +43,19 @@ def test_solved_multipliers_buy_the_share_also_when_all_requests_tie(noise, shif
         lifts = multipliers.lifts(codes, relevance, np.zeros(40), draw * 0x9E3779B9, 1)
         share += best(relevance + (0 if lifts is None else lifts[:, 0]), k)[:8].sum() * weight
     assert share == pytest.approx(least or most, rel=0.03)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_best_only_multiplier_goes_to_the_best_open_item_of_its_value(seed):
+    rng = np.random.default_rng(seed)
+    codes = np.array([rng.permutation(np.arange(-1, 6))[:2] for _ in range(40)])
+    scores, states = rng.normal(size=40), rng.choice([OPEN, OPEN, OPEN, BARRED], 40)
+    low, high, is_drawn, best_only = *rng.normal(size=(2, 6)), *rng.integers(2, size=(2, 6))
+    lifts = Multipliers(np.array([low, high, is_drawn, best_only])).lifts(codes, scores, states, seed, 2)
+    for (item, column), code in np.ndenumerate(codes):
+        best_score = scores[(codes == code).any(axis=1) & (states == OPEN)].max()
+        is_high = is_drawn[code] and (not best_only[code] or scores[item] == best_score)
+        assert lifts[item, column] == (0 if code < 0 else 2 * (high if is_high else low)[code])
 
 
 def test_a_share_that_holds_anyway_costs_nothing():

@@ -16,6 +16,8 @@ PARTS = (
     "sasrec_peer",
     "scaling",
     "worst_requests",
+    "frame_speed",
+    "against_opensearch",
 )
 THREADS = ("OMP", "OPENBLAS", "MKL", "NUMBA")
 

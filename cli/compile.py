@@ -11,6 +11,8 @@ def compile_ahead(
     ] = None,
 ) -> None:
     """Compile the inner loops now, so that later runs are at full speed from their first request."""
+    import polars as pl
+
     from slatepace.engine.code_cache import writable_folder
     from slatepace.engine.compiled import waiting_for_compiler
     from slatepace.engine.models.sasrec import SasrecScorer
@@ -18,6 +20,8 @@ def compile_ahead(
     from slatepace.engine.models.settings import TrainSettings
     from slatepace.files.models import load_model
     from slatepace.schemas.errors import SettingsError
+    from slatepace.streams.local.frame_ranking import FEWEST_TOGETHER
+    from slatepace.streams.local.ranker import Ranker
     from slatepace.streams.warm_up import warm_up
 
     if not (folder := writable_folder()):
@@ -27,6 +31,8 @@ def compile_ahead(
     with waiting_for_compiler():
         warm_up(None)
         warm_up(load_model(model) if model else Model(SasrecScorer.untrained(["a", "b"], TrainSettings())))
+        # Enough lists for `rank_frame` to take them together.
+        Ranker().rank_frame(pl.DataFrame({"user_id": range(FEWEST_TOGETHER), "item_id": "a", "score": 1.0}))
     typer.echo(f"The compiled code is in {folder}.")
 
 

@@ -36,20 +36,20 @@ class Rulebook:
             {plain_name(n) for spec in self._specs for n in (*spec.when, *spec.unless)}
         )
         self._reads_age = any(AGE_FIELD in spec.fields for spec in self._specs)
+        self._screens = [Rule.kind_of(spec).screens(spec) for spec in self._specs]
         self._applying = lru_cache(MOST_CONTEXTS)(self._find_applying)
         self.live = [LiveRule(spec) for spec in self._specs]
         self._arrays = LruCache[tuple[ChangeReader, object]](MOST_SHARED_BYTES)
         self._sets: dict[tuple[int, ...], tuple[object, RuleSet]] = {}
 
-    def rules(self, items: ItemTable, query: Query) -> RuleSet:
+    def rules(self, items: ItemTable, query: Query, only_screening: bool) -> RuleSet:
         context = plain_context(query.request.context) if self._context_fields else {}
         values = tuple(context.get(name, ()) for name in self._context_fields)
         numbers = self._applying(values, bisect_right(self._times, query.now))
         minute = query.now // MINUTE * MINUTE
         if not isinstance(items, Catalogue):
-            return RuleSet(
-                [Rule.of(self._specs[number], items, minute) for number in numbers], items, self._policy
-            )
+            specs = [self._specs[number] for number in numbers if self._screens[number] or not only_screening]
+            return RuleSet([Rule.of(spec, items, minute) for spec in specs], items, self._policy)
         basis = items.version, self._reads_age and minute
         known_basis, known = self._sets.pop(numbers, (None, None))
         if known is None or known_basis != basis:
@@ -70,8 +70,9 @@ class Rulebook:
         return tuple(number for number, spec in enumerate(self._specs) if applies(spec, context, now))
 
 
-def rules_for(query: Query, items: ItemTable) -> RuleSet:
-    rules = query.variant.derived(Rulebook).rules(items, query)
+def rules_for(query: Query, items: ItemTable, only_screening: bool = False) -> RuleSet:
+    """With `only_screening`, rules that remove nothing may be left out."""
+    rules = query.variant.derived(Rulebook).rules(items, query, only_screening)
     return rules.without(query.without) if query.without else rules
 
 

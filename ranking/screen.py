@@ -109,7 +109,7 @@ def screen(query: Query, candidates: CandidateSet, snapshot: Snapshot) -> Screen
         if ids:
             remove(cause, candidates.places_among(set(ids)))
     for version in candidates.versions():
-        own_rules = rules if version is candidates else rules_for(query, version.table)
+        own_rules = rules if version is candidates else rules_for(query, version.table, only_screening=True)
         for cause, places in _removed_by_fields(query, version, own_rules):
             remove(cause, places)
     if waiting := waiting_ids(query, candidates, items):

@@ -2,8 +2,8 @@
 
 import math
 import struct
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import methodcaller
@@ -48,6 +48,10 @@ class Candidate(msgspec.Struct, gc=False, forbid_unknown_fields=True):
     else:
         item_id: GivenId
     score: float | None = None
+
+
+class _WithFields(Candidate, forbid_unknown_fields=False):
+    """A candidate whose other fields are read apart."""
 
 
 @dataclass
@@ -156,7 +160,7 @@ def _packed(entries: list[Any]) -> CandidateList:
     try:
         ids, scores = [entry.item_id for entry in entries], [entry.score for entry in entries]
     except AttributeError:
-        return _packed([entry if type(entry) is Candidate else Candidate(entry) for entry in entries])
+        return _packed([entry if isinstance(entry, Candidate) else Candidate(entry) for entry in entries])
     return CandidateList.of(ids if _are_text(ids) else list(map(_text_id, ids)), scores)
 
 
@@ -210,31 +214,33 @@ def _plain(given: Any) -> Any:
 
 
 def _read(given: Any, info: ValidationInfo) -> CandidateList:
+    if isinstance(given, list | CandidateList):
+        _refuse_too_many(len(given))
     if isinstance(given, CandidateList):
-        _refuse_too_many(len(given))
         return given
-    if isinstance(given, list):
-        _refuse_too_many(len(given))
     try:
-        candidates = _with_fields(given if info.mode == "json" else _plain(given))
-    except (msgspec.ValidationError, AttributeError, RecursionError) as error:
-        raise ValueError(str(error)) from None
+        candidates = _packed(msgspec.convert(given, _Entries, strict=False))
+    except (msgspec.ValidationError, TypeError):
+        try:
+            candidates = _with_fields(given if info.mode == "json" else _plain(given))
+        except (msgspec.ValidationError, AttributeError, RecursionError) as error:
+            raise ValueError(str(error)) from None
     _refuse_too_many(len(candidates))
     return candidates
 
 
 def _with_fields(entries: Any) -> CandidateList:
     """From plain lists and dicts, of which some may have item fields besides `item_id` and `score`."""
-    with suppress(msgspec.ValidationError):
-        return _packed(msgspec.convert(entries, _Entries, strict=False))
-    bare, fields = list(msgspec.convert(entries, list)), OwnFields()
-    for place, entry in enumerate(bare):
+    bare = _packed(msgspec.convert(entries, list[GivenId | _WithFields], strict=False))
+    fields = defaultdict[str, dict[int, Any]](dict)
+    for place, entry in enumerate(entries):
         if type(entry) is dict:
-            bare[place] = {key: entry[key] for key in _KEYS if key in entry}
             for name, value in entry.items():
-                if value is not None and name not in _KEYS:
-                    fields.setdefault(name, {})[place] = value
-    return replace(_packed(msgspec.convert(bare, _Entries, strict=False)), fields=checked_fields(fields))
+                if value is not None:
+                    fields[name][place] = value
+    return replace(
+        bare, fields=checked_fields({name: own for name, own in fields.items() if name not in _KEYS})
+    )
 
 
 def _converted(values: list[Any], kind: Any, name: str) -> Any:
@@ -267,6 +273,8 @@ def checked_fields(fields: OwnFields) -> OwnFields:
         reader = _READERS.get(plain := plain_name(str(name)[:MAX_ID_LENGTH]))
         if plain in ("itemid", "score"):
             raise ValueError(f"{name}: unknown field; a candidate has item_id and score")
+        if tuple in set(map(type, values.values())):
+            values = {place: list(each) if type(each) is tuple else each for place, each in values.items()}
         try:
             checked.setdefault(plain, {}).update(reader.validate_python(values) if reader else values)
         except ValidationError as error:

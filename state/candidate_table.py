@@ -93,5 +93,8 @@ class CandidateTable(ItemTable):
         return self.field(name)
 
     def is_unavailable(self, now: float) -> Mask:
+        """By their own fields. Where they have none of these, the catalogue's `availability` has it all."""
+        if not any(list(map(self.has_own, ("available", "expires_at", "published_at")))):
+            return np.zeros(0, bool)
         is_off = self.field("available").has_any([False], self.rows)
         return is_off | (self.numbers("expires_at") <= now) | (self.numbers("published_at") > now)

@@ -46,7 +46,8 @@ def number_of(value: Any) -> float:
 
 def _entries_of(value: Any) -> list[Any]:
     """A value's entries, without the empty ones."""
-    given = value if isinstance(value, list) else [value]
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    given = value if isinstance(value, list | tuple | set | frozenset) else [value]
     return [each for each in given if each is not None and (type(each) is not str or each)][:MOST_LABELS]
 
 

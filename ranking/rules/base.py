@@ -42,7 +42,17 @@ class Rule:
 
     @staticmethod
     def of(spec: RuleSpec, items: ItemTable, now: float) -> "Rule":
-        return next(kind for kind in Rule.kinds if kind.handles(spec))(spec, items, now)
+        return Rule.kind_of(spec)(spec, items, now)
+
+    @staticmethod
+    def kind_of(spec: RuleSpec) -> type["Rule"]:
+        return next(kind for kind in Rule.kinds if kind.handles(spec))
+
+    @classmethod
+    def screens(cls, spec: Any) -> bool:
+        """Whether it may ban or remove items."""
+        bans = spec.is_ban if cls.bans is SlateRule.bans else cls.bans is not Rule.bans
+        return bool(bans) or cls.removes is not Rule.removes
 
     @property
     def covered(self) -> Mask:

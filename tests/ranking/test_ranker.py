@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -159,3 +160,14 @@ def test_importing_the_package_is_light_and_every_name_is_there():
     code = "import slatepace, sys; print(sorted({'numpy', 'pydantic', 'kafka'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
     assert all(getattr(slatepace, name).__name__ == name for name in slatepace.__all__)
+
+
+@pytest.mark.parametrize("mapping", [dict, OrderedDict])
+@pytest.mark.parametrize("several", [list, tuple, set, np.array])
+def test_an_exclusion_sees_fields_in_any_python_form(mapping, several):
+    policy = {"exclude": [{"name": "adult", "match": {"labels": "adult"}}]}
+    items = [
+        mapping(item_id=np.str_(name), labels=several([label, "new"]))
+        for name, label in (("a", "adult"), ("b", "kids"))
+    ]
+    assert ids(Ranker(policy).rank(candidates=items)) == ids(Ranker(policy, items).rank()) == ["b"]

@@ -11,8 +11,10 @@ import time
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
+from typing import ClassVar
 from uuid import uuid4
 
+import numpy as np
 import polars as pl
 from kafka import KafkaConsumer, TopicPartition
 
@@ -56,6 +58,9 @@ def cpu_seconds(process):
 class Interface(ExitStack):
     """`run(requests, updates)` gives the CPU seconds that they took, and their answers as dicts."""
 
+    # How many requests are run together, by the number of listed candidates.
+    TURN: ClassVar = {200: 32, 5000: 8, None: 24}
+
     @classmethod
     @contextmanager
     def serving(cls, shop, model):
@@ -71,6 +76,7 @@ class Interface(ExitStack):
 class InProcess(Interface):
     def _open(self, shop, model):
         self.ranker = Ranker(items=shop.items, model=model)
+        self.ranker._pipeline.builds_fronts = False
         self.ranker.observe(shop.events)
         warm_up(self.ranker._pipeline.snapshot.model)
         # As in a worker. Otherwise a full collection, of the catalogue too, falls on one feature.
@@ -92,24 +98,27 @@ class InProcess(Interface):
 class Frames(InProcess):
     """A polars frame has no answers to show, so its slates are only counted."""
 
+    TURN: ClassVar = {200: 500, 5000: 20}
+
     @staticmethod
     def has(feature, size):
         is_for_one_call = feature.updates or feature.request.keys() & {"rows", "why", "events"}
         return size.listed and "score" in feature.fields and not is_for_one_call
 
     def run(self, requests, updates):
-        own, seconds = ("request_id", "user_id", "candidates"), 0
-        # A frame has one list for each user.
-        for start in range(0, len(requests), USERS):
-            part = requests[start : start + USERS]
-            frame = pl.concat(
-                pl.DataFrame(each["candidates"]).with_columns(user_id=pl.lit(each["user_id"]))
-                for each in part
-            )
-            began = time.process_time()
-            slates = self.ranker.rank_frame(frame, **{key: part[0][key] for key in part[0].keys() - own})
-            seconds += time.process_time() - began
-            assert slates["user_id"].n_unique() == len(part)
+        lists = {id(each["candidates"]): each["candidates"] for each in requests}
+        frames = {key: pl.DataFrame(candidates) for key, candidates in lists.items()}
+        # A user has one list, so those past the shop's own are newcomers.
+        users = pl.Series([each["user_id" if n < USERS else "request_id"] for n, each in enumerate(requests)])
+        frame = pl.concat([frames[id(each["candidates"])] for each in requests], rechunk=True)
+        frame = frame.with_columns(user_id=users.gather(np.arange(len(frame)) * len(users) // len(frame)))
+        shared = {
+            key: requests[0][key] for key in requests[0].keys() - {"request_id", "user_id", "candidates"}
+        }
+        began = time.process_time()
+        slates = self.ranker.rank_frame(frame, **shared)
+        seconds = time.process_time() - began
+        assert slates["user_id"].n_unique() == len(requests)
         return seconds, None
 
 
@@ -136,6 +145,8 @@ class Http(Interface):
 
 class Kafka(Interface):
     """One worker on a real broker. It is sent a burst, and timed until its last pacing event is out."""
+
+    TURN: ClassVar = {200: 64, 5000: 8, None: 64}
 
     def _open(self, shop, model):
         self.bus = bus = self.enter_context(Bus(_broker().address, shop.folder / uuid4().hex))

@@ -17,6 +17,7 @@ class Feature(NamedTuple):
         model: The shop's attribute that names it.
         slates: How many plain requests it is set against.
         updates: Whether an item is updated before each request, in the time that is counted.
+        is_dear: Whether to make do with a few requests.
     """
 
     policy: dict = {}  # noqa: RUF012
@@ -27,6 +28,7 @@ class Feature(NamedTuple):
     model: str | None = None
     slates: int = 1
     updates: bool = False
+    is_dear: bool = False
 
     @property
     def plain(self):
@@ -80,9 +82,10 @@ FEATURES = {
     "no category twice in a run": quotas({"per": "categories", "max_count": 1, "within": 3}),
     "new items near the top": quotas({"match": {"item_age": {"lt": "2d"}}, "min_count": 1, "top": 3}),
     "a pin": quotas({"match": {"item_id": FAVOURITES[40:]}, "position": 4}),
-    "a sum": quotas({"sum": "value", "max_total": 200}),
+    "a sum": quotas({"sum": "value", "max_total": 220, "top": 10}),
+    "a sum that few slates of 40 meet": quotas({"sum": "value", "max_total": 200}, is_dear=True),
     "three quotas": quotas(SHARE, PER_AUTHOR, DEAR),
-    "quotas in conflict": quotas(*(tag(n) | {"min_share": 0.9} for n in range(3)), PER_AUTHOR),
+    "quotas in conflict": quotas(*(tag(n) | {"min_share": 0.9} for n in range(3)), PER_AUTHOR, is_dear=True),
     "the paper's decoder": Feature({"decoder": "spdd-paper"} | rules("quota", SHARE)),
     "an exclusion": removal("exclude-0", rules("exclude", tag(2))),
     "a boost": boosts(tag(3) | {"lift": 0.3}),
@@ -116,5 +119,5 @@ FEATURES = {
     "an update before each request": quotas(SHARE, DEAR, updates=True),
     "SASRec": scorer("sasrec"),
     "a scorer of one's own": scorer("own_scorer"),
-    "a language model": scorer("language_model"),
+    "a language model": scorer("language_model")._replace(is_dear=True),
 }

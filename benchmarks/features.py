@@ -1,68 +1,59 @@
 """Times every feature through each interface that has it, beside a plain request of the same size.
 
 A plain request has an empty policy and no model, and its user has 60 events. A feature and its plain request
-take turns, and each figure is the mean CPU time of the process that answers.
+take turns, and each figure is the mean CPU time of the process that answers. No fronts are built, since one side
+would have its front before the other.
 """
 
 import argparse
 import itertools
+import math
 import os
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
+from statistics import fmean
 
 os.environ |= {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
+os.environ |= {"SLATEPACE_WAIT_FOR_COMPILER": "1", "POLARS_MAX_THREADS": "1"}
 
 from feature_commands import LOGS, time_commands
 from feature_interfaces import INTERFACES, SURFACE, brokers, requests_of
-from feature_list import FEATURES
+from feature_list import FEATURES, Feature
 from feature_shop import SIZES, Shop
 
 COMMANDS, LIMIT = "commands", 3
-TURNS, FIRST_REQUESTS = 2, 4
+# A dear feature gets this share of a turn's requests.
+DEAR_SHARE = 1 / 16
 # A rule over traffic samples every request until it is this old, and then half of them at most.
 SETTLING_REQUESTS = 400
 
 
 class Side:
-    """One side of a comparison: requests for an interface, and what they have taken so far."""
+    """One side of a comparison: requests for an interface, and the mean seconds of each turn's."""
 
     def __init__(self, interface, shop, feature, size, surface):
         self._interface, self._feature = interface, feature
         self._requests = requests_of(feature, size, shop.lists(size, feature.fields), surface)
-        self.seconds, self.count, self.has_shown = 0, 0, False
+        self._count = math.ceil(interface.TURN[size.listed] * (DEAR_SHARE if feature.is_dear else 1))
+        self.turns, self.has_shown = [], False
 
     def run(self, count):
-        seconds, answers = self._interface.run(
-            list(itertools.islice(self._requests, count)), self._feature.updates
-        )
+        requests = list(itertools.islice(self._requests, count))
+        seconds, answers = self._interface.run(requests, self._feature.updates)
         self.has_shown |= answers is None or any(map(self._feature.shows, answers))
-        return seconds
+        return seconds / count
 
-    def take_turn(self, count):
-        self.seconds += self.run(count)
-        self.count += count
-
-
-def compare(plain, ours, seconds):
-    """The mean seconds of each side's requests. Turns have as many on both, for batches to be alike."""
-    # The first request compiles the policy's rules.
-    ours.run(count := 1)
-    while (taken := ours.run(count)) < seconds / TURNS / 2:
-        count *= 3
-    count = max(round(count * seconds / TURNS / taken), 1)
-    for side in (plain, ours) * TURNS:
-        side.take_turn(count)
-    return ours.seconds / ours.count, plain.seconds / plain.count
+    def take_turn(self):
+        self.turns.append(self.run(self._count))
 
 
-def time_features(kind, shop, features, sizes, seconds):
+def time_features(kind, shop, features, sizes, turns):
     """Each feature's name, and for each size its seconds and a plain request's."""
     with kind.serving(shop, None) as without_model:
-        for size in sizes:
-            for feature in FEATURES["a share"], FEATURES["no tastes"]:
-                if kind.has(feature, size):
-                    Side(without_model, shop, feature.plain, size, "default").run(FIRST_REQUESTS)
+        for size, plain in itertools.product(sizes, (Feature(), Feature(fields=()))):
+            if kind.has(plain, size):
+                Side(without_model, shop, plain, size, "default").take_turn()
         for name, feature in features.items():
             if not (own_sizes := [size for size in sizes if kind.has(feature, size)]):
                 continue
@@ -72,13 +63,16 @@ def time_features(kind, shop, features, sizes, seconds):
                     interface = stack.enter_context(kind.serving(shop, getattr(shop, feature.model)))
                 interface.put_policy({"name": SURFACE} | feature.policy)
                 if feature.is_paced:
-                    Side(interface, shop, feature, own_sizes[0], SURFACE).run(SETTLING_REQUESTS)
+                    Side(interface, shop, feature, SIZES["small"], SURFACE).run(SETTLING_REQUESTS)
                 for size in own_sizes:
                     plain = Side(without_model, shop, feature.plain, size, "default")
                     ours = Side(interface, shop, feature, size, SURFACE)
-                    taken, usual = compare(plain, ours, seconds)
+                    # The first request compiles the policy's rules.
+                    ours.run(1)
+                    for side in (plain, ours) * turns:
+                        side.take_turn()
                     assert ours.has_shown, f"no answer showed {name}, on {size}"
-                    times[size] = taken, usual * feature.slates
+                    times[size] = fmean(ours.turns), fmean(plain.turns) * feature.slates
                 yield name, times
 
 
@@ -98,7 +92,7 @@ def print_row(*cells):
 
 
 def cell(taken, usual, scale):
-    return f"{taken * scale:,.2f} / {usual * scale:,.2f} = {ratio_text(taken / usual)}"
+    return f"{taken * scale:.3g} / {usual * scale:.3g} = {ratio_text(taken / usual)}"
 
 
 def main():
@@ -109,7 +103,7 @@ def main():
     )
     flags.add_argument("--size", nargs="+", choices=SIZES, default=list(SIZES))
     flags.add_argument("--feature", nargs="+", default=[""], help="parts of features' or commands' names")
-    flags.add_argument("--seconds", type=float, default=0.06, help="of CPU, for each feature and size")
+    flags.add_argument("--turns", type=int, default=2, help="for each feature and size; more are steadier")
     flags = flags.parse_args()
 
     def is_wanted(name):
@@ -122,7 +116,7 @@ def main():
         for name in filter(INTERFACES.__contains__, flags.interface):
             print_head(f"{name}: ms / plain ms", *(f"{size}, k = {size.k}" for size in sizes))
             worst[name] = {}
-            for feature, times in time_features(INTERFACES[name], shop, features, sizes, flags.seconds):
+            for feature, times in time_features(INTERFACES[name], shop, features, sizes, flags.turns):
                 print_row(feature, *(cell(*times[size], 1000) if size in times else "" for size in sizes))
                 worst[name][feature] = max(taken / usual for taken, usual in times.values())
         if len(worst) > 1:

@@ -1,8 +1,8 @@
 """Times every feature through each interface that has it, beside a plain request of the same size.
 
 A plain request has an empty policy and no model, and its user has 60 events. A feature and its plain request
-take turns, and each figure is the mean CPU time of the process that answers. No fronts are built, since one side
-would have its front before the other.
+take turns, and each figure is the mean CPU time of the process that answers. No fronts are built, since one
+side would have its front before the other.
 """
 
 import argparse

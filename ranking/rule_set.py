@@ -157,7 +157,9 @@ class RuleSet:
         keys = np.hstack(
             [self._blank(rows, 0, np.int64, 0), *(own[rows] for own in self._columns[1].values())]
         )
-        return np.where(keys < 0, -1, keys * len(self.quotas) + self._layout.key_rule)
+        keys *= len(self.quotas)
+        keys += self._layout.key_rule
+        return np.maximum(keys, -1, out=keys)
 
     def _signatures(self, rows: Rows) -> Ints:
         """Equal for the rows that count toward the same quotas, and add about as much to each sum."""

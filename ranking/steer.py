@@ -116,8 +116,8 @@ def pool_of(
 
 def _likely_places(scored: ScoredCandidates, paced: Floats | None) -> Ints:
     """Taking in a few lifted items is quicker than a second shortlist."""
-    if paced is not None and len(moved := (paced != 0).nonzero()[0]) <= DEPTH and (paced[moved] > 0).all():
-        return np.append(likely_places(scored, scored.rules.lifts()), moved)
+    if paced is not None and np.count_nonzero(is_moved := paced != 0) <= DEPTH and paced.min() >= 0:
+        return np.append(likely_places(scored, scored.rules.lifts()), np.flatnonzero(is_moved))
     return likely_places(scored, _total(scored.rules.lifts(), paced))
 
 

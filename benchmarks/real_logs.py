@@ -37,7 +37,8 @@ def parser(description):
     return flags
 
 
-def read(name, flags):
+def sources(name, flags):
+    """The log's event files, its catalogue if it has one, and its mapping."""
     film, news = flags.data / "movielens-small", sorted((flags.data / "ebnerd-sample").glob("*.parquet"))
     if flags.news:
         news = [
@@ -48,7 +49,12 @@ def read(name, flags):
         "retail": ([flags.data / "online-retail" / "transactions.csv.gz"], None, "retail"),
         "news": (news, None, "ebnerd"),
     }[name]
-    log = open_log(events, items, None, load_mapping(ROOT / "examples" / "mappings" / f"{mapping}.toml"))
+    return events, items, ROOT / "examples" / "mappings" / f"{mapping}.toml"
+
+
+def read(name, flags):
+    events, items, mapping = sources(name, flags)
+    log = open_log(events, items, None, load_mapping(mapping))
     versions = log.item_versions or [Item(item_id=each) for each in sorted({e.item_id for e in log.events()})]
     for item in versions:
         item.tags = [tag for tag in TAGS if stable_fraction(tag, item.item_id) < 0.15]

@@ -4,6 +4,7 @@ The policy has one 30% quota. Each version is given a model of its own making, o
 Inputs and models are kept in --out.
 """
 
+import os
 import resource
 import subprocess
 import sys
@@ -13,12 +14,14 @@ from typing import NamedTuple
 
 import polars as pl
 
-from real_logs import parser, promoting, sources
+from real_logs import parser, sources
 from slatepace.backtest.study import Study, split_time
 from slatepace.engine.hashing import stable_fraction
 from slatepace.files.log import open_log
 from slatepace.files.mapping import load_mapping
 from slatepace.files.policy import write_policy
+from slatepace.schemas.fields import DAY
+from slatepace.schemas.policy import Policy
 from timing import Row, table
 
 TARGETS = {"model": 3, "default": 1.5}
@@ -62,18 +65,17 @@ def prepared(name, flags, commands):
     (events, items, mapping), folder = sources(name, flags), flags.out / "backtest" / name
     policy, models = folder / "policy.toml", [folder / f"{each}.safetensors" for each in ("ours", "released")]
     reading = ["--mapping", mapping, *(["--items", items] if items else []), "--policy", policy]
-    if not all(model.exists() for model in models):
+    if not policy.exists() or not all(model.exists() for model in models):
         folder.mkdir(parents=True, exist_ok=True)
         log = open_log(events, items, None, load_mapping(mapping))
-        ids = {event.item_id for event in log.events()}
-        rules = promoting()
-        match = {"item_id": sorted(each for each in ids if stable_fraction("promoted", each) < 0.15)}
-        write_policy(policy, rules.changed(quota=[rules.quota[0].model_dump() | {"match": match}]))
+        ids = sorted(each for each in log.index.item_ids() if stable_fraction("promoted", each) < 0.15)
+        quota = {"name": "promoted", "match": {"item_id": ids}, "min_share": 0.3}
+        write_policy(policy, Policy.model_validate({"quota": [quota]}))
         # A day early, so that the clones' split is after it too.
-        until = split_time(log, Study(), None) - 86_400
+        until = split_time(log, Study(), None) - DAY
         for command, model in zip(commands, models, strict=True):
             if not model.exists():
-                timed(command, "train", *events, *reading, "--until", until, "--epochs", 3, "--out", model)
+                timed(command, "train", *events, *reading, "--until", until, "--epochs", 2, "--out", model)
     return events, reading, models, folder
 
 
@@ -84,6 +86,9 @@ def main():
     flags.add_argument("--cases", nargs="+", choices=list(TARGETS), default=list(TARGETS))
     flags.add_argument("--compiled", action="store_true", help="skip the first run, which only compiles")
     flags = flags.parse_args()
+    # Both start from bytecode, as after `pip install`, even where they may not write beside their source.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ.setdefault("PYTHONPYCACHEPREFIX", str(flags.out.resolve() / "bytecode"))
     commands = Path(sys.executable).with_name("slatepace"), flags.released / "bin" / "slatepace"
     print(table([]))
     for name in flags.logs:

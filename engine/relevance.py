@@ -45,11 +45,21 @@ DISLIKED = -2.0
 CLEARLY_LOWER = -1.0
 
 
+@compiled
 def item_terms(counts: Floats, ages: Floats, is_new: Mask) -> Floats:
     """ITEM_TERMS for each item. Those for items that the model never saw add to the others."""
-    logs = np.log1p(counts[:, : counted.RECENT_IMPRESSIONS + 1] / LEAST_COUNT)
-    trends = np.column_stack([logs, np.log1p(np.nan_to_num(np.maximum(ages, 0)) / HOUR)])
-    return np.column_stack([trends, trends * is_new[:, None], is_new])
+    terms, age = np.zeros((len(counts), len(ITEM_TERMS))), len(TRENDS) - 1
+    for row in range(len(counts)):
+        for trend in range(age):
+            if counts[row, trend]:
+                terms[row, trend] = np.log1p(counts[row, trend] / LEAST_COUNT)
+        if ages[row] > 0:
+            terms[row, age] = np.log1p(ages[row] / HOUR)
+        if is_new[row]:
+            for trend in range(len(TRENDS)):
+                terms[row, len(TRENDS) + trend] = terms[row, trend]
+            terms[row, -1] = 1
+    return terms
 
 
 def curve_terms(terms: Floats) -> Floats:

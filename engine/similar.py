@@ -29,8 +29,14 @@ class Neighbours(NamedTuple):
             np.fromiter(found, int), np.reshape(similar, shape).astype(int), np.reshape(weights, shape)
         )
 
+    def replacing(self, items: Collection[int], found: Mapping[int, tuple[Ints, Floats]]) -> "Neighbours":
+        """Without the rows of `items`, and with those that were `found` for some of them."""
+        is_kept = ~np.isin(self.items, list(items))
+        parts = zip(self, self.of(found), strict=True)
+        return self._make(np.concatenate([old.compress(is_kept, axis=0), new]) for old, new in parts)
+
     def borrow(self, values: Floats) -> Floats:
-        return (values[self.similar] * self.weights).sum(axis=1)
+        return np.einsum("ij,ij->i", values.take(self.similar), self.weights)
 
 
 class WordIndex:

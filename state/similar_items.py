@@ -2,7 +2,7 @@
 
 import re
 
-from slatepace.engine.arrays import Floats, Ints
+from slatepace.engine.arrays import Ints
 from slatepace.engine.similar import Neighbours, WordIndex
 from slatepace.schemas.inputs import Item
 from slatepace.state.catalogue import Catalogue
@@ -27,7 +27,6 @@ class SimilarItems:
         self._index: WordIndex | None = None
         self._edits = 0
         self._waiting: set[int] = set(range(len(catalogue.ids))) - self._known.keys()
-        self._found: dict[int, tuple[Ints, Floats]] = {}
         self._neighbours = Neighbours.of({})
 
     def neighbours(self) -> Neighbours:
@@ -41,10 +40,8 @@ class SimilarItems:
             if self._index is None:
                 self._index = WordIndex({row: words_of(catalogue.items[row]) for row in self._known})
                 self._edits = 0
-            for row in self._waiting:
-                self._found.pop(row, None)
-                if nearest := self._index.nearest(words_of(catalogue.items[row])):
-                    self._found[row] = nearest
-            self._neighbours = Neighbours.of(self._found)
+            nearest = ((row, self._index.nearest(words_of(catalogue.items[row]))) for row in self._waiting)
+            found = {row: each for row, each in nearest if each}
+            self._neighbours = self._neighbours.replacing(self._waiting, found)
         self._waiting.clear()
         return self._neighbours

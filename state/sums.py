@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
-from slatepace.engine.preference.decay import fade
+from slatepace.engine.preference.decay import add_faded, fade, faded_counts
 from slatepace.engine.preference.evidence import Tally
 from slatepace.engine.preference.statistics import HALF_LIVES
 from slatepace.state.catalogue import Catalogue
@@ -97,7 +97,6 @@ class Sums:
         self._groups: dict[str, int] = {}
         self._totals = _Part()
         self._daily_means: dict[tuple[str, str, int], tuple[float, ...]] = {}
-        self._faded_group_sums: tuple[Ints, Floats] | None = None
 
     def _read(self, count: int) -> None:
         for key in list(islice(self.pending, count)):
@@ -121,7 +120,7 @@ class Sums:
         while len(self._unadded):
             rows, self._unadded = np.split(self._unadded, [ROWS_PER_STEP])
             self._add_up(rows)
-            self._faded_group_sums, self.version = None, self.version + 1
+            self.version += 1
             yield
 
     def _take_in(self, partition: int, arrivals: _Arrivals) -> Ints:
@@ -145,44 +144,38 @@ class Sums:
         """Clears rows that the catalogue has freed."""
         for part in (*self._parts.values(), self._totals):
             part.clear(rows)
-        self._faded_group_sums, self.version = None, self.version + 1
+        self.version += 1
 
-    def _faded(self, part: _Part, rows: Ints | slice) -> Floats:
+    def _faded(self, part: _Part, rows: Ints) -> Floats:
         return part.counts[rows] * fade(self.clock - part.anchors[rows, None], np.array(HALF_LIVES))
 
     def counts(self) -> Floats:
         self._totals.make_room(rows := self._catalogue.rows)
-        if self.clock == NEVER:
-            return self._totals.counts[:rows]
-        return np.maximum(self._faded(self._totals, slice(rows)), 0).round(DECIMALS)
+        counts, anchors = self._totals.counts[:rows], self._totals.anchors[:rows]
+        return faded_counts(counts, anchors, np.array(HALF_LIVES, float), self.clock, DECIMALS)
 
     def has_group(self, group: str) -> bool:
         return group in self._groups
 
     def tally(self, group: str | None) -> Tally:
         """A group's evidence, or with None everyone's."""
-        if self._faded_group_sums is None:
-            parts = [self._totals, *self._parts.values()]
-            group_sums = np.concatenate([part.group_sums for part in parts])
-            faded = group_sums[:, 2:].T * fade(self.clock - group_sums[:, 1], group_sums[:, 0])
-            self._faded_group_sums = np.concatenate([part.group_keys for part in parts]), faded
-        keys, sums = self._faded_group_sums
-        if group is not None:
-            members = np.flatnonzero(keys[:, 1] == self._groups.get(group, -1))
-            keys, sums = keys[members], sums[:, members]
-        rows = keys[:, 0].astype(np.intp)
-        totals = np.stack([np.bincount(rows, column) for column in sums], axis=1, dtype=float)
+        totals = np.zeros((self._catalogue.rows, 3))
+        number = -1 if group is None else self._groups.get(group, len(self._groups))
+        for part in self._parts.values():
+            add_faded(totals, part.group_keys, part.group_sums, number, self.clock)
         items = np.flatnonzero(np.abs(totals[:, 1]) + totals[:, 2] > 10**-DECIMALS)
-        return Tally(items, totals[items])
+        return Tally(items, totals.take(items, axis=0))
 
     def daily_means(self, variant: str, measure: str, before_day: int) -> tuple[float, ...]:
         """A served measure's mean on each earlier day that had enough slates."""
         if (key := (variant, measure, before_day)) not in self._daily_means:
-            days: dict[int, Floats] = defaultdict(lambda: np.zeros(2))
+            days: dict[int, tuple[float, float]] = {}
             for _, served in sorted(self._served.items()):
                 for day, totals in served.totals.get(variant, {}).items():
-                    days[day] += totals.get(measure, 0)
-            earlier = (days[day].tolist() for day in sorted(days) if day < before_day)
+                    if day < before_day and (own := totals.get(measure)):
+                        slates, total = days.get(day, (0.0, 0.0))
+                        days[day] = slates + own[0], total + own[1]
+            earlier = (days[day] for day in sorted(days))
             self._daily_means[key] = tuple(
                 total / slates for slates, total in earlier if slates >= LEAST_SLATES_A_DAY
             )

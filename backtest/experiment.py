@@ -13,8 +13,9 @@ from slatepace.backtest.intervals import Estimate, UserBootstrap, estimate
 from slatepace.engine.arrays import Floats
 from slatepace.engine.models.scorer import Model
 from slatepace.schemas.errors import PolicyError
+from slatepace.schemas.events import AnyEvent
 from slatepace.schemas.fields import HOUR
-from slatepace.schemas.inputs import Event, Item
+from slatepace.schemas.inputs import Item
 from slatepace.schemas.outputs import Recommendation
 from slatepace.schemas.policy import DEFAULT_SURFACE, Policy
 from slatepace.schemas.rules import Quota, RuleSpec
@@ -77,7 +78,7 @@ def policy_under_test(policies: Sequence[Policy]) -> Policy:
 def compare_arms(
     policy: Policy,
     recommendations: Iterable[Recommendation],
-    events: Iterable[Event],
+    events: Iterable[AnyEvent],
     items: Sequence[Item] = (),
     window: float = HOUR,
     seed: int = 0,
@@ -139,7 +140,7 @@ def compare_arms(
     )
 
 
-def _noting_first(events: Iterable[Event], first_events: dict[str, float]) -> Iterator[Event]:
+def _noting_first(events: Iterable[AnyEvent], first_events: dict[str, float]) -> Iterator[AnyEvent]:
     """An item with no `published_at` is as old as its first event."""
     for event in events:
         if event.item_id:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from slatepace.engine.models.scorer import Model
 from slatepace.schemas.errors import SlatepaceError
+from slatepace.schemas.events import AnyEvent
 from slatepace.schemas.fields import HOUR
-from slatepace.schemas.inputs import Event
 from slatepace.schemas.outputs import Recommendation
 from slatepace.schemas.policy import Policy
 from slatepace.state.snapshot import arm_of, positive_types_of
@@ -48,7 +48,7 @@ def served_slates(
     policy: Policy,
     model: Model | None,
     recommendations: Iterable[Recommendation],
-    events: Iterable[Event],
+    events: Iterable[AnyEvent],
     window: float,
     notes: Counter[str],
 ) -> list[Slate]:
@@ -88,7 +88,7 @@ def _attribute(
     positive: frozenset[str],
     by_request: ByRequest,
     slates: list[Slate],
-    events: Iterable[Event],
+    events: Iterable[AnyEvent],
     window: float,
     notes: Counter[str],
 ) -> None:

@@ -23,7 +23,9 @@ def exposure_visits(
     surfaces: Surfaces,
 ) -> tuple[dict[Exposure, Visit], list[Visit]]:
     """The visit behind each exposure, and those among them that are not judged anyway."""
-    events = (event for event in log.events() if since <= event.timestamp < until)
+    if not log.index.has_propensities(since, until):
+        return {}, []
+    events = log.index.events(since, until, {"impression", *types})
     exposures = [each for each in logged_exposures(events, types) if each.position <= MAX_K]
     names = {each.request_id for each in exposures}
     logged = {request.request_id: request for request in log.requests() if request.request_id in names}

@@ -18,7 +18,7 @@ def checked_match_counts(rules: Mapping[str, RuleSpec], log: Log) -> dict[str, i
     for item in log.items:
         catalogue.put(item.model_copy(update={"available": True}))
     if not log.items:
-        for item_id in dict.fromkeys(event.item_id for event in log.events() if event.item_id):
+        for item_id in log.index.item_ids():
             catalogue.intern(item_id)
 
     @cache

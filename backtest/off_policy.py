@@ -11,8 +11,8 @@ import numpy as np
 
 from slatepace.backtest.intervals import Estimate, UserBootstrap, estimate
 from slatepace.engine.arrays import Floats
+from slatepace.schemas.events import AnyEvent
 from slatepace.schemas.fields import HOUR, POSITIVE_TYPES
-from slatepace.schemas.inputs import Event
 
 LEAST_EFFECTIVE_SIZE = 100
 LEAST_CLICKS = 10
@@ -65,7 +65,7 @@ def effective_size(weights: Floats) -> float:
 
 
 def logged_exposures(
-    events: Iterable[Event], positive_types: Collection[str] = POSITIVE_TYPES
+    events: Iterable[AnyEvent], positive_types: Collection[str] = POSITIVE_TYPES
 ) -> list[Exposure]:
     """Impressions that have a position and a propensity, from events in time order.
 

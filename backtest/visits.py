@@ -1,10 +1,11 @@
 """The requests that a log is judged on, and what each user did next."""
 
 import heapq
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
+from typing import TypeVar, get_args
 
 from pydantic import BaseModel, Field
 
@@ -12,8 +13,12 @@ from slatepace.engine.hashing import stable_fraction
 from slatepace.engine.preference.evidence import SESSION_GAP
 from slatepace.engine.preference.signals import QUICK_EXIT_DEPTH, depth_of
 from slatepace.files.log import Log
-from slatepace.schemas.fields import HOUR, MAX_K, Duration, Time
-from slatepace.schemas.inputs import Event, Item, Request
+from slatepace.schemas.events import AnyEvent, EventRow
+from slatepace.schemas.fields import HOUR, MAX_K, Duration, EventType, Time
+from slatepace.schemas.inputs import Item, Request
+
+E = TypeVar("E", bound=AnyEvent)
+REACTION_TYPES = set(get_args(EventType)) - {"impression"}
 
 
 class Period(BaseModel):
@@ -82,24 +87,15 @@ def _guest(request_id: str) -> str:
 
 
 def logged_requests(log: Log, since: float, until: float, settings: VisitSettings) -> Iterator[Visit]:
-    for request in log.requests():
-        if request.timestamp is not None and since <= request.timestamp < until:
-            yield Visit(request.model_copy(update={"k": settings.k or request.k}), request.timestamp)
+    for request in log.index.requests(since, until):
+        own = request.model_copy(update={"k": settings.k}) if settings.k else request
+        yield Visit(own, request.timestamp or 0)
 
 
 def session_starts(log: Log, since: float, until: float, settings: VisitSettings) -> Iterator[Visit]:
-    last_seen: dict[str, float] = {}
-    for event in log.events():
-        if event.timestamp >= until:
-            return
-        if (user := event.user_id) is not None:
-            time, is_start = event.timestamp, user not in last_seen
-            if time >= since and (is_start or time - last_seen[user] > settings.session_gap):
-                name = f"{user[:200]}@{time:.3f}"
-                yield Visit(
-                    Request(request_id=name, user_id=user, timestamp=time, k=settings.k or 10), time, False
-                )
-            last_seen[user] = time
+    for user, time in log.index.session_starts(since, until, settings.session_gap):
+        name = f"{user[:200]}@{time:.3f}"
+        yield Visit(Request(request_id=name, user_id=user, timestamp=time, k=settings.k or 10), time, False)
 
 
 def with_outcomes(
@@ -114,32 +110,49 @@ def with_outcomes(
         each.request.request_id: each for each in heapq.nsmallest(settings.max_requests, visits, key=luck)
     }
     in_order = sorted(sample.values(), key=lambda visit: visit.time)
-    of_user, items = defaultdict[str, list[Visit]](list), {item.item_id: item for item in log.items}
-    for visit in in_order:
-        of_user[visit.user].append(visit)
-    seen: set[tuple[str | None, str]] = set()
-    logged = {request.request_id for request in log.requests()}
-    for event in takewhile(lambda event: event.timestamp < until, log.events()):
-        own = of_user.get(event.user_id or "", []) + of_user.get(_guest(event.request_id or ""), [])
-        if event.event_id and own:
-            if (event.user_id, event.event_id) in seen:
-                continue
-            seen.add((event.user_id, event.event_id))
-        is_positive = event.type in positive_types
-        for visit in own:
-            delay, name = event.timestamp - visit.time, visit.request.request_id
-            is_its_own = event.request_id == name or name not in logged or event.request_id not in logged
-            if delay < 0:
-                visit.is_returning |= is_positive
-            elif event.type == "return" and event.item_id in visit.outcomes:
-                visit.outcomes[event.item_id].returned = True
-            elif delay <= settings.window and event.item_id and event.type != "impression" and is_its_own:
-                outcome = visit.outcomes.setdefault(event.item_id, Outcome())
-                _note(outcome, event, is_positive, items.get(event.item_id))
+    if in_order:
+        _add_outcomes(log, in_order, positive_types, settings.window, until)
     return in_order
 
 
-def _note(outcome: Outcome, event: Event, is_positive: bool, item: Item | None) -> None:
+def _add_outcomes(
+    log: Log, visits: Sequence[Visit], positive_types: Collection[str], window: float, until: float
+) -> None:
+    of_user, items = defaultdict[str, list[Visit]](list), {item.item_id: item for item in log.items}
+    for visit in visits:
+        of_user[visit.user].append(visit)
+    guests = {each.request.request_id: each.user for each in visits if not each.request.user_id}
+    times = {user: [visit.time for visit in own] for user, own in of_user.items()}
+    seen, first_taken, logged = set[tuple[str | None, str]](), dict[str, float](), log.index.request_ids()
+    for event in log.index.events_of(of_user, guests, until, {*REACTION_TYPES, *positive_types}):
+        if event.event_id:
+            if (event.user_id, event.event_id) in seen:
+                continue
+            seen.add((event.user_id, event.event_id))
+        is_positive, time, item_id = event.type in positive_types, event.timestamp, event.item_id
+        for user in (event.user_id, guests.get(event.request_id or "")):
+            if user is None or user not in times:
+                continue
+            if is_positive:
+                first_taken.setdefault(user, time)
+            if not item_id or event.type == "impression":
+                continue
+            for visit in reversed(of_user[user][: bisect_right(times[user], time)]):
+                name = visit.request.request_id
+                if event.type == "return" and item_id in visit.outcomes:
+                    visit.outcomes[item_id].returned = True
+                elif time - visit.time > window:
+                    if event.type != "return":
+                        break
+                elif event.request_id == name or name not in logged or event.request_id not in logged:
+                    _note(
+                        visit.outcomes.setdefault(item_id, Outcome()), event, is_positive, items.get(item_id)
+                    )
+    for visit in visits:
+        visit.is_returning = first_taken.get(visit.user, visit.time) < visit.time
+
+
+def _note(outcome: Outcome, event: EventRow, is_positive: bool, item: Item | None) -> None:
     depth = depth_of(event, item.duration_ms if item else None)
     if is_positive and event.value is not None:
         outcome.value += event.value * (1 if event.quantity is None else event.quantity)
@@ -149,14 +162,12 @@ def _note(outcome: Outcome, event: Event, is_positive: bool, item: Item | None) 
     outcome.quick_exit |= depth is not None and depth < QUICK_EXIT_DEPTH
 
 
-def before_their_events(events: Iterable[Event], visits: Sequence[Visit]) -> Iterator[Event | Request]:
+def before_their_events(events: Iterable[E], visits: Sequence[Visit]) -> Iterator[E | Request]:
     """Each request comes ahead of the events of its own instant, and the stream ends with the last one."""
-    asked = 0
-    for event in events:
-        while asked < len(visits) and visits[asked].time <= event.timestamp:
-            yield visits[asked].request
-            asked += 1
-        if asked == len(visits):
-            return
-        yield event
-    yield from (visit.request for visit in visits[asked:])
+    event = next(events := iter(events), None)
+    for visit in visits:
+        time = visit.time
+        while event is not None and event.timestamp < time:
+            yield event
+            event = next(events, None)
+        yield visit.request

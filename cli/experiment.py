@@ -72,7 +72,7 @@ def experiment(
     if recommendations:
         served, followed, catalogue = (
             read_messages(recommendations, Recommendation),
-            log.events(),
+            log.event_rows(),
             log.item_versions,
         )
     else:

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import msgspec
 
+from slatepace.files.log_index import LogIndex
 from slatepace.files.mapping import Mapping
 from slatepace.files.sources import EVENT, ITEM, MESSAGES, MODELS, REQUEST, Source, check_columns
 from slatepace.files.store import Store
@@ -32,7 +33,9 @@ class Log:
     ) -> None:
         """`messages` is a table of MESSAGES."""
         self._store, self._unsorted, self._catalogue = store, messages, sorted(catalogue, key=_updated_at)
-        self._messages = store.create(f"AS SELECT kind, body FROM {messages} WHERE kind <> {ITEM} {IN_ORDER}")
+        self._messages = store.create(
+            f"AS SELECT kind, time, body FROM {messages} WHERE kind <> {ITEM} {IN_ORDER}"
+        )
         self.dead_letters: list[DeadLetter] = [
             each for source in sources for each in source.table.dead_letters
         ]
@@ -69,11 +72,15 @@ class Log:
 
     def message_rows(self) -> Iterator[EventRow | Request]:
         """As `messages`, with each event as a row, which is several times quicker and smaller."""
-        for kind, body in self._store.rows(self._messages):
+        for kind, body in self._store.rows(self._messages, columns="kind, body"):
             yield decode_row(body) if kind == EVENT else Request.from_json(body.encode())
 
     def event_rows(self) -> Iterator[EventRow]:
-        return (decode_row(body) for _, body in self._store.rows(self._messages, where=f"kind = {EVENT}"))
+        return (decode_row(body) for (body,) in self._store.rows(self._messages, f"kind = {EVENT}", "body"))
+
+    @cached_property
+    def index(self) -> LogIndex:
+        return LogIndex(self._store, self._messages)
 
     @cached_property
     def item_versions(self) -> list[Item]:
@@ -96,7 +103,7 @@ class Log:
     def _read(self, where: str) -> Iterator[Any]:
         new, put, every_field = object.__new__, object.__setattr__, set(Event.model_fields)
         unset = dict.fromkeys(Event.model_fields)
-        for kind, body in self._store.rows(self._messages, where=where):
+        for kind, body in self._store.rows(self._messages, where, "kind, body"):
             if kind == REQUEST:
                 yield Request.from_json(body.encode())
                 continue

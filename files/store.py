@@ -3,14 +3,17 @@
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import duckdb
 from pydantic_core import to_json
 
+from slatepace.engine.arrays import Floats
+
+T = TypeVar("T")
 PAGE_ROWS, PAGE_CHARACTERS = 4096, 2_000_000
 MEMORY_MB, MOST_MEMORY_MB = 128, 1 << 16
 SETTINGS: dict[str, Any] = {
@@ -41,20 +44,27 @@ class Store:
         )
 
     def run(self, sql: str, *parameters: Any) -> list[Any]:
+        return self._executed(sql, parameters, lambda result: result.fetchall())
+
+    def numbers(self, sql: str, *parameters: Any) -> Floats:
+        """The only column of a query."""
+        return self._executed(sql, parameters, lambda result: result.fetchnumpy().popitem()[1])
+
+    def _executed(self, sql: str, parameters: Sequence[Any], fetch: Callable[[Any], T]) -> T:
         """Very long cells and some queries cannot spill, so they are given more memory."""
         while True:
             try:
-                return self._database.cursor().execute(sql, parameters).fetchall()
+                return fetch(self._database.cursor().execute(sql, parameters))
             except duckdb.OutOfMemoryException:
                 if self._memory_mb >= MOST_MEMORY_MB:
                     raise
                 self._memory_mb *= 2
                 self._database.execute(f"SET memory_limit = '{self._memory_mb}MB'")
 
-    def create(self, definition: str) -> str:
+    def create(self, definition: str, *parameters: Any) -> str:
         """Makes a table from `(COLUMNS)` or `AS QUERY`, and gives its name."""
         name = f"t{next(self._numbers)}"
-        self.run(f"CREATE TABLE {name} {definition}")
+        self.run(f"CREATE TABLE {name} {definition}", *parameters)
         return name
 
     def insert(self, table: str, rows: Iterable[Sequence[Any]]) -> None:
@@ -66,13 +76,13 @@ class Store:
             unpacked = """SELECT unnest(from_json(?, '[["VARCHAR"]]')) AS cells"""
             self.run(f"INSERT INTO {table} SELECT {cells} FROM ({unpacked})", to_json(page).decode())
 
-    def rows(self, table: str, where: str = "true") -> Iterator[Any]:
+    def rows(self, table: str, where: str = "true", columns: str = "*") -> Iterator[Any]:
         """A table's rows in order, a page at a time."""
         [(size,)] = self.run(f"SELECT count(*) FROM {table}")
         start, step = 0, 16
         while start < size:
             span = f"rowid BETWEEN {start} AND {start + step - 1}"
-            page = self.run(f"SELECT * FROM {table} WHERE {span} AND ({where})")
+            page = self.run(f"SELECT {columns} FROM {table} WHERE {span} AND ({where})")
             start, step = start + step, _rows_like(page[-1]) if page else min(2 * step, PAGE_ROWS)
             yield from page
 

@@ -45,7 +45,10 @@ Deliveries = Iterable[Delivery | EventRun]
 
 
 class Partition:
-    """The users of one inbox partition, and its part of the sums. `watcher` is shown each slate."""
+    """The users of one inbox partition, and its part of the sums. `watcher` is shown each slate.
+
+    With `sums_in`, that partition keeps this one's part too. The two must then share one series of offsets.
+    """
 
     def __init__(
         self,
@@ -54,11 +57,12 @@ class Partition:
         store: Store,
         watcher: Callable[[DecodedSlate], None] | None = None,
         kept_bytes: int = 0,
+        sums_in: "Partition | None" = None,
     ) -> None:
         self.snapshot, self.tables = snapshot, Tables(number, store, kept_bytes)
         self._watcher = watcher
         self.fronts = FrontAgent(snapshot, self.tables.user)
-        self._groups = GroupAgent(self.tables.item)
+        self._groups: GroupAgent = sums_in._groups if sums_in else GroupAgent(self.tables.item)
         self._events = EventAgent(snapshot, self.tables, self._groups, self.fronts)
         self._offset = self.tables.partition_state.offset
 

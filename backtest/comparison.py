@@ -1,17 +1,54 @@
 """Trade-off curves: each method at each quota level, tuned on earlier requests and judged on later ones."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import starmap
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from slatepace.backtest.intervals import Estimate, UserBootstrap, estimate
-from slatepace.backtest.measures import Slates
-from slatepace.backtest.results import Comparison, Curve, CurvePoint
+from slatepace.backtest.processes import in_processes
+from slatepace.backtest.progress import Progress, unreported
+from slatepace.backtest.results import Comparison, Curve, CurvePoint, Measures
 from slatepace.backtest.tuning import OPTIMUM, OURS, OURS_OVER_TRAFFIC, ScoredRequests, TunedMethod
 from slatepace.engine.arrays import Floats
 
 VALIDATION_SHARE = 0.25
 FEWEST_CASES = 40
+STAGE = "Trying other levels"
+
+
+class _Run(NamedTuple):
+    """One method at one level: its setting, its figures, and the bootstrap's draws of its NDCG."""
+
+    setting: Any
+    measures: Measures
+    exposure: float
+    ndcg: Floats
+
+
+def _runs_at(
+    sample: ScoredRequests,
+    start: int,
+    methods: Mapping[str, TunedMethod],
+    bootstrap: UserBootstrap,
+    level: float,
+) -> dict[str, _Run]:
+    """Level 0 is for the methods that have none. Each is tuned before `start`, and judged from there on."""
+    validation, runs = ScoredRequests(sample.cases[:start], sample.visits[:start]), {}
+    own = {name: tuned for name, tuned in methods.items() if tuned.has_levels == bool(level)}
+    settings = {name: tuned.tune(validation, tuned.method, level) for name, tuned in own.items()}
+    judged = {name: sample.run(tuned.method, level, settings[name], start) for name, tuned in own.items()}
+    for name, slates in judged.items():
+        more = {}
+        if OPTIMUM in judged:
+            # The loss is a share of what the best k items have, which is 1 for each request.
+            relevance, ones = slates.ratios["relevance"]
+            more["relevance_kept"] = ones - (judged[OPTIMUM].ratios["relevance"][0] - relevance), ones
+        measures, ndcg = slates.measures(bootstrap, **more), bootstrap.ratio(*slates.ndcg())
+        runs[name] = _Run(settings[name], measures, slates.mean("exposure"), ndcg)
+    return runs
 
 
 def compare(
@@ -21,45 +58,30 @@ def compare(
     quota: str,
     own_level: float,
     seed: int,
+    progress: Progress = unreported,
 ) -> Comparison | None:
     if sum(bool(visit.taken) for visit in sample.visits) < FEWEST_CASES:
         return None
     start = int(len(sample.cases) * VALIDATION_SHARE)
-    validation = ScoredRequests(sample.cases[:start], sample.visits[:start])
     bootstrap = UserBootstrap([visit.user for visit in sample.visits[start:]], seed)
-    runs, settings = dict[str, dict[float, Slates]](), {}
-    for name, tuned in methods.items():
-        for level in levels if tuned.has_levels else [0.0]:
-            settings[name, level] = tuned.tune(validation, tuned.method, level)
-            runs.setdefault(name, {})[level] = sample.run(tuned.method, level, settings[name, level], start)
-    ndcg = {
-        (name, level): bootstrap.ratio(*each.ndcg())
-        for name, run in runs.items()
-        for level, each in run.items()
-    }
+    runs, every_level = {name: dict[float, _Run]() for name in methods}, [*levels, 0.0]
+    progress(STAGE, 0)
+    found = in_processes(partial(_runs_at, sample, start, methods, bootstrap), every_level)
+    for done, (level, own) in enumerate(zip(every_level, found, strict=True), 1):
+        progress(STAGE, done / len(every_level))
+        for name, run in own.items():
+            runs[name][level] = run
 
-    def point(name: str, level: float) -> CurvePoint:
-        slates, more = runs[name][level], {}
-        if OPTIMUM in runs and level:
-            # The loss is a share of what the best k items have, which is 1 for each request.
-            relevance, ones = slates.ratios["relevance"]
-            more["relevance_kept"] = ones - (runs[OPTIMUM][level].ratios["relevance"][0] - relevance), ones
-        gap = ndcg[name, level] - ndcg[(OURS, level) if level else ("relevance only", 0.0)]
-        setting = "" if settings[name, level] is None else str(settings[name, level])
-        return CurvePoint(
-            level=level,
-            setting=setting,
-            measures=slates.measures(bootstrap, **more),
-            against_ours=estimate(gap),
-        )
+    def point(level: float, run: _Run) -> CurvePoint:
+        gap = run.ndcg - runs[OURS if level else "relevance only"][level].ndcg
+        setting = "" if run.setting is None else str(run.setting)
+        return CurvePoint(level=level, setting=setting, measures=run.measures, against_ours=estimate(gap))
 
     def curve(name: str) -> tuple[Floats, Floats]:
-        order = sorted(runs[name], key=lambda level: runs[name][level].mean("exposure"))
-        return np.array([runs[name][level].mean("exposure") for level in order]), np.array(
-            [ndcg[name, each] for each in order]
-        )
+        rising = sorted(runs[name].values(), key=lambda run: run.exposure)
+        return np.array([run.exposure for run in rising]), np.array([run.ndcg for run in rising])
 
-    curves = [Curve(method=name, points=[point(name, level) for level in run]) for name, run in runs.items()]
+    curves = [Curve(method=name, points=list(starmap(point, own.items()))) for name, own in runs.items()]
     for each in curves:
         for reference in (OURS, OURS_OVER_TRAFFIC) if methods[each.method].has_levels else ():
             each.at_equal_exposure[reference] = gap_at_equal_exposure(curve(each.method), curve(reference))
@@ -68,7 +90,7 @@ def compare(
         level=own_level,
         validation_requests=start,
         test_requests=len(sample.cases) - start,
-        eta={level: settings[OURS, level] for level in levels},
+        eta={level: runs[OURS][level].setting for level in levels},
         curves=curves,
     )
 

@@ -1,7 +1,7 @@
 """Measures of slates, from what their users did next."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, fields
+from dataclasses import fields
 from functools import cached_property
 from typing import NamedTuple
 
@@ -33,7 +33,7 @@ def outcome_table(visit: Visit, ids: Sequence[str]) -> Floats:
     table = np.zeros((len(ids), len(fields(Outcome))))
     for row, item_id in enumerate(ids):
         if item_id in visit.outcomes:
-            table[row] = astuple(visit.outcomes[item_id])
+            table[row] = list(vars(visit.outcomes[item_id]).values())
     return table
 
 

@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.optimize import Bounds, LinearConstraint, milp
-from scipy.sparse import block_diag
 
 from slatepace.agents.pacer import RulePacer
 from slatepace.backtest.scored_requests import NO_PRICES, ScoredRequest
@@ -161,6 +159,10 @@ def learned_weight(strategy: str) -> Method:
 
 def exact_optimum(cases: Sequence[ScoredRequest], level: float, setting: None) -> Iterator[Ints]:
     """Many requests share one integer programme, since starting the solver costs more than solving."""
+    # Only this method needs SciPy, which is slow to import.
+    from scipy.optimize import Bounds, LinearConstraint, milp
+    from scipy.sparse import block_diag
+
     for start in range(0, len(cases), CASES_PER_PROGRAMME):
         batch = cases[start : start + CASES_PER_PROGRAMME]
         counts: Any = block_diag([np.array([np.ones(len(case.gains)), case.matches]) for case in batch])

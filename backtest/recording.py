@@ -1,16 +1,21 @@
 """Replays a log under each set of policies, and keeps the slates that a backtest judges."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 
+from slatepace.backtest.progress import Progress, unreported
 from slatepace.backtest.served import Served, served_of, weaknesses_of
 from slatepace.backtest.surfaces import Policies, Surfaces
 from slatepace.backtest.visits import Visit, before_their_events
-from slatepace.backtest.what_if import could_matter, rank_pages, relevance_only, without_objectives
+from slatepace.backtest.what_if import could_matter, page_again, relevance_only, without_objectives
+from slatepace.engine.cores import on_every_core
 from slatepace.engine.models.scorer import Model
 from slatepace.files.log import Log
+from slatepace.ranking.answer import Answer
 from slatepace.ranking.decode import DecodedSlate
 from slatepace.ranking.rules import Rule
+from slatepace.schemas.events import EventRow
 from slatepace.state.snapshot import Snapshot
 from slatepace.streams.local.pipeline import Pipeline
 from slatepace.streams.local.timeline import as_it_happened
@@ -19,12 +24,29 @@ POLICY, NO_OBJECTIVES, RELEVANCE_ONLY = "the policy", "the policy without object
 OTHER = "the other policy"
 # The policy, except that no front's own slate is served: those were built with every rule in them.
 EVERY_RULE = "with every rule"
+EVENTS_PER_REPORT = 5000
 
 Watcher = Callable[[DecodedSlate, Visit], None]
 
 
 def without(rule: str) -> str:
     return f"without {rule}"
+
+
+def _replay(log: Log, visits: Sequence[Visit], pipeline: Pipeline, progress: Progress, label: str) -> None:
+    reading, serving = f"Replaying events for {label}", f"Serving requests with {label}"
+    total, events = len(log.index.event_times(visits[-1].time)) if visits else 0, log.event_rows()
+
+    def pages() -> Iterator[Iterable[EventRow]]:
+        for done in range(0, total, EVENTS_PER_REPORT):
+            progress(reading, done / total)
+            yield islice(events, EVENTS_PER_REPORT)
+
+    messages, answered = before_their_events(chain.from_iterable(pages()), visits), 0
+    for output in pipeline.feed(as_it_happened(messages, log.item_versions, hides_future=True)):
+        if type(output) is Answer:
+            progress(serving, (answered := answered + 1) / len(visits))
+    progress(reading, 1)
 
 
 class Recording:
@@ -56,16 +78,25 @@ class Recording:
         return slate.key in self._served[label]
 
     def run(
-        self, log: Log, model: Model | None, visits: Sequence[Visit], traffic: Sequence[Visit] = ()
+        self,
+        log: Log,
+        model: Model | None,
+        visits: Sequence[Visit],
+        traffic: Sequence[Visit] = (),
+        progress: Progress = unreported,
     ) -> Pipeline:
         """Returns the pipeline of POLICY. The requests in `traffic` are served too, and not kept."""
-        pipelines = {label: self._replay(label, log, model, visits, traffic) for label in self._variants}
+        by_id = {visit.request.request_id: visit for visit in visits}
+        others = (visit for visit in traffic if visit.request.request_id not in by_id)
+        asked, pipelines = sorted([*visits, *others], key=lambda visit: visit.time), {}
+        with on_every_core():
+            for label in self._variants:
+                pipelines[label] = pipeline = self._pipeline(label, model, by_id)
+                _replay(log, asked, pipeline, progress, label)
         return pipelines[POLICY]
 
-    def _replay(
-        self, label: str, log: Log, model: Model | None, visits: Sequence[Visit], traffic: Sequence[Visit]
-    ) -> Pipeline:
-        by_id, rows = {visit.request.request_id: visit for visit in visits}, list[DecodedSlate]()
+    def _pipeline(self, label: str, model: Model | None, by_id: Mapping[str, Visit]) -> Pipeline:
+        rows = list[DecodedSlate]()
 
         def keep(slate: DecodedSlate) -> None:
             if visit := by_id.get(slate.query.request.request_id):
@@ -74,11 +105,7 @@ class Recording:
                     self._keep(label, rows, visit.slates(), pipeline.snapshot)
                     rows.clear()
 
-        pipeline = Pipeline(model, self._variants[label].policies, watcher=keep)
-        others = (visit for visit in traffic if visit.request.request_id not in by_id)
-        messages = before_their_events(log.events(), sorted([*visits, *others], key=lambda visit: visit.time))
-        for _ in pipeline.feed(as_it_happened(messages, log.item_versions, hides_future=True)):
-            pass
+        pipeline = Pipeline(model, self._variants[label].policies, sums_together=True, watcher=keep)
         return pipeline
 
     def _keep(self, label: str, page: list[DecodedSlate], visits: list[Visit], snapshot: Snapshot) -> None:
@@ -121,8 +148,8 @@ class Recording:
                 for own, slate in zip(applying, page, strict=True)
             ):
                 wanted[without(name)] = [each._replace(without=[rules[name]]) for each in queries]
-        for each, slates in zip(wanted, rank_pages(list(wanted.values()), snapshot), strict=True):
-            store(each, slates, rule_of.get(each))
+        for each, own in wanted.items():
+            store(each, page_again(page, own, snapshot), rule_of.get(each))
         self.reranked.update(wanted.keys())
         for each in (NO_OBJECTIVES, EVERY_RULE, *rule_of):
             if each not in wanted:

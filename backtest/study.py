@@ -14,6 +14,7 @@ from slatepace.backtest.curves import CurveProbe, studied_quota
 from slatepace.backtest.logged_policy import off_policy_estimates
 from slatepace.backtest.matching import checked_match_counts
 from slatepace.backtest.period import all_traffic, requests_in, sample_requests
+from slatepace.backtest.progress import Progress, unreported
 from slatepace.backtest.recording import OTHER, POLICY, RELEVANCE_ONLY, Recording
 from slatepace.backtest.results import Results
 from slatepace.backtest.steadiness import SteadinessProbe
@@ -54,7 +55,7 @@ class Findings(NamedTuple):
 
 
 def split_time(log: Log, study: Study, model: Model | None) -> float:
-    times = np.fromiter((event.timestamp for event in log.events() if event.timestamp < study.until), float)
+    times = log.index.event_times(study.until)
     if not len(times):
         raise SettingsError("the log has no events")
     split = DEFAULT_SPLIT if study.split is None else study.split
@@ -82,6 +83,7 @@ def run_backtest(
     model: Model | None = None,
     train: Callable[[float], Model | None] | None = None,
     other: Policies | None = None,
+    progress: Progress = unreported,
 ) -> Findings:
     """Judges a policy, or one for each surface, alone or against `other` ones for the same surfaces.
 
@@ -114,7 +116,7 @@ def run_backtest(
     recording = Recording(variants, watch, what_ifs=True)
     is_paced = any(each.paces_traffic for each in variants.values())
     traffic = all_traffic(log, split, study.until, study, given) if is_paced else []
-    snapshot = recording.run(log, model, everything, traffic).snapshot
+    snapshot = recording.run(log, model, everything, traffic, progress).snapshot
     results = Results(
         answer="The log has no sessions to judge slates on, so only the off-policy estimates speak.",
         split=split,
@@ -136,6 +138,6 @@ def run_backtest(
         results.steadiness = probe.result(slates, recording)
         methods = EVERY_METHOD if study.every_method else ALWAYS
         results.comparison = compare(
-            curves.sample, methods, curves.levels, curves.label, curves.level, study.seed
+            curves.sample, methods, curves.levels, curves.label, curves.level, study.seed, progress
         )
     return Findings(results, curves.tuned(owner, results.comparison), recording, slates)

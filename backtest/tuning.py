@@ -67,7 +67,12 @@ def _off_level(slates: Slates, level: float) -> float:
 
 def _eta(sample: ScoredRequests, method: Method, level: float) -> float:
     """The gentlest pacing that gives the items their exposure. NDCG is too noisy to choose by."""
-    return min(ETAS, key=lambda eta: max(_unfair_exposure(sample.run(method, level, eta), level), 0))
+    unfairness = {}
+    for eta in ETAS:
+        unfairness[eta] = _unfair_exposure(sample.run(method, level, eta), level)
+        if unfairness[eta] <= 0:
+            break
+    return min(unfairness, key=unfairness.__getitem__)
 
 
 def _weight(sample: ScoredRequests, method: Method, level: float) -> tuple[str, float]:

@@ -1,19 +1,23 @@
 """The slates that a request would have got under other rules. Ranking them leaves no trace."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import fields
+
+import numpy as np
 
 from slatepace.engine.decoding.pool import BARRED
-from slatepace.ranking.decode import DecodedSlate
+from slatepace.ranking.candidates import find_candidates
+from slatepace.ranking.decode import DecodedSlate, decode
 from slatepace.ranking.query import Query
-from slatepace.ranking.rank import rank
 from slatepace.ranking.rule_set import UNKNOWN_ITEM
+from slatepace.ranking.rulebook import rules_for
 from slatepace.ranking.rules import Rule
+from slatepace.ranking.score import ScoredCandidates, score
+from slatepace.ranking.screen import screen
+from slatepace.ranking.steer import steer
 from slatepace.schemas.inheritance import rule_lists
 from slatepace.schemas.rules import Exclusion, FrequencyCap
 from slatepace.state.snapshot import Snapshot, Variant
-
-# Each query of a batch holds a few arrays as long as its candidates.
-BATCH = 16
 
 
 def without_objectives(variant: Variant) -> Variant:
@@ -33,22 +37,43 @@ def could_matter(rule: Rule, slate: DecodedSlate) -> bool:
         return True
     if isinstance(rule.spec, Exclusion | FrequencyCap):
         return False
-    # The rule may have decided which part of a large catalogue was scored.
-    if slate.query.request.candidates is None and slate.candidates.rows is not None:
+    if _is_narrowed(slate):
         return bool(rule.covered.any())
     is_covered = slate.candidates.select(rule.covered)[: len(slate.states)]
     return bool(slate.rules.left_out) or bool((is_covered & (slate.states != BARRED)).any())
 
 
-def rank_pages(pages: Sequence[Sequence[Query]], snapshot: Snapshot) -> Iterator[list[DecodedSlate]]:
-    """The slates of each version of one request, given as a query for each row. Earlier rows choose first."""
-    for start in range(0, len(pages), BATCH):
-        batch = pages[start : start + BATCH]
-        slates: list[list[DecodedSlate]] = [[] for _ in batch]
-        taken: list[list[str]] = [[] for _ in batch]
-        for row in zip(*batch, strict=True):
-            queries = [query._replace(on_page=tuple(ids)) for query, ids in zip(row, taken, strict=True)]
-            for ranking, own, ids in zip(rank(queries, snapshot), slates, taken, strict=True):
-                own.append(ranking.slate)
-                ids += (item.item_id for item in ranking.answer.recommendation.items)
-        yield from slates
+def page_again(
+    page: Sequence[DecodedSlate], queries: Sequence[Query], snapshot: Snapshot
+) -> list[DecodedSlate]:
+    """One request's slates, a row each, for queries that have fewer rules. Earlier rows choose first."""
+    slates, taken = list[DecodedSlate](), list[str]()
+    for served, query in zip(page, queries, strict=True):
+        scored = _scored_again(served, query._replace(on_page=tuple(taken)), snapshot)
+        slates += decode([steer(scored, snapshot, served.preference)])
+        if query.row and (pool := slates[-1].pool) and (decoded := slates[-1].decoded):
+            taken += scored.candidates.ids_at(pool.items[decoded.rows])
+    return slates
+
+
+def _scored_again(served: DecodedSlate, query: Query, snapshot: Snapshot) -> ScoredCandidates:
+    """Rules change no score, and where they removed nothing they change no candidate either."""
+    if _is_narrowed(served):
+        return score([screen(query, find_candidates(query, snapshot), snapshot)])[0]
+    own = {field.name: getattr(served, field.name) for field in fields(ScoredCandidates)}
+    causes = {UNKNOWN_ITEM, *(rule.name for rule in served.query.policy.rules)}
+    if query.row or causes & served.removed.keys():
+        own |= vars(screen(query, served.candidates, snapshot))
+    else:
+        k = min(query.request.k, int(np.count_nonzero(served.states != BARRED)))
+        own |= {"query": query, "k": k, "rules": rules_for(query, served.candidates.table)}
+    if served.model and served.feedback_strength and (model := served.items.model):
+        # The served slate's session has been told of its items.
+        session = model.scorer.start([served.model.history], query.request.k)
+        own["model"] = served.model._replace(session=session, size=1, row=0)
+    return ScoredCandidates(**own)
+
+
+def _is_narrowed(slate: DecodedSlate) -> bool:
+    """Whether only a part of a large catalogue was scored, which rules may have helped to choose."""
+    return slate.query.request.candidates is None and slate.candidates.rows is not None

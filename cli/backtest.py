@@ -15,13 +15,15 @@ from slatepace.cli.common import (
     print_dead_letters,
     print_lines,
     print_match_counts,
-    training_progress,
+    progress_bars,
 )
 from slatepace.cli.log_options import Columns, ItemsFile, MappingFile, PolicyFiles, RequestsFile, Sets
 from slatepace.schemas.errors import SettingsError
 
 if TYPE_CHECKING:
     from slatepace.engine.models.scorer import Model
+
+READING, TRAINING = "Reading the log", "Training"
 
 
 def backtest(
@@ -87,27 +89,35 @@ def backtest(
     policies, others = read_policies(policy or ()), read_policies(against or ())
     main = next((each for each in policies if each.name == DEFAULT_SURFACE), None)
     scorer = load_model(model, device) if model else None
-    log = open_log(events or [], items, requests, load_mapping(mapping, columns, sets))
-    if not events:
-        from slatepace.backtest.topic_log import log_from_topics
-        from slatepace.streams.kafka.settings import BusSettings
-
-        bus = BusSettings.read(broker=broker, prefix=prefix)
-        log = log_from_topics(bus, since_time(since), since_time(until, "--until"), log.item_versions)
-    out.mkdir(parents=True, exist_ok=True)
+    layout = load_mapping(mapping, columns, sets)
 
     def train(split_time: float) -> "Model | None":
         from slatepace.backtest.training import NothingToLearn, train_model
 
         try:
-            with training_progress(settings.epochs) as on_epoch:
-                return train_model(log, settings, main, split_time, on_epoch)
+            progress(TRAINING, 0)
+            return train_model(
+                log, settings, main, split_time, lambda epoch, _: progress(TRAINING, epoch / settings.epochs)
+            )
         except NothingToLearn as error:
             typer.echo(f"Relevance comes from popularity alone, since {error}.", err=True)
             return None
+        finally:
+            progress(TRAINING, 1)
 
-    findings = run_backtest(log, policies, study, scorer, train, others)
-    write_findings(findings, out)
+    with progress_bars() as progress:
+        progress(READING, 0)
+        log = open_log(events or [], items, requests, layout)
+        if not events:
+            from slatepace.backtest.topic_log import log_from_topics
+            from slatepace.streams.kafka.settings import BusSettings
+
+            bus = BusSettings.read(broker=broker, prefix=prefix)
+            log = log_from_topics(bus, since_time(since), since_time(until, "--until"), log.item_versions)
+        out.mkdir(parents=True, exist_ok=True)
+        progress(READING, 1)
+        findings = run_backtest(log, policies, study, scorer, train, others, progress)
+        write_findings(findings, out)
     print_match_counts(findings.results.matching_items)
     print_lines(findings.results.notes)
     typer.echo(f"{findings.results.answer}\nThe report is {out / 'report.html'}.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -33,6 +34,18 @@ def from_flags(kind: type[Settings], **flags: Any) -> Settings:
         return kind.model_validate({name: value for name, value in flags.items() if value is not None})
     except ValidationError as error:
         raise SettingsError(describe(error)) from None
+
+
+@contextmanager
+def progress_bars() -> Iterator[Callable[[str, float], None]]:
+    """A bar for each stage that is reported, until the end and only on a terminal."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        bar_of = cache(lambda stage: progress.add_task(stage, total=1))
+        yield lambda stage, done: progress.update(bar_of(stage), completed=done)
 
 
 @contextmanager

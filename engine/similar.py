@@ -33,7 +33,7 @@ class Neighbours(NamedTuple):
         """Without the rows of `items`, and with those that were `found` for some of them."""
         is_kept = ~np.isin(self.items, list(items))
         parts = zip(self, self.of(found), strict=True)
-        return self._make(np.concatenate([old.compress(is_kept, axis=0), new]) for old, new in parts)
+        return Neighbours._make(np.concatenate([old.compress(is_kept, axis=0), new]) for old, new in parts)
 
     def borrow(self, values: Floats) -> Floats:
         return np.einsum("ij,ij->i", values.take(self.similar), self.weights)

@@ -41,10 +41,11 @@ class SteeredPool(ScoredCandidates):
     pool: Pool | None
 
 
-def steer(scored: ScoredCandidates, snapshot: Snapshot) -> SteeredPool:
+def steer(scored: ScoredCandidates, snapshot: Snapshot, preference: Preference | None = None) -> SteeredPool:
+    """`preference` is the user's, if the caller has it already."""
     query, point, pool = scored.query, None, None
     preference, explored = (
-        preference_for(query, scored.interactions, snapshot),
+        preference or preference_for(query, scored.interactions, snapshot),
         None if query.is_stale else draw_new_item(scored),
     )
     if (front := front_for(query, snapshot)) and scored.k:

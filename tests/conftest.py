@@ -7,7 +7,16 @@ ROOT = Path(__file__).parent.parent
 # With the tests that need a broker, these are the slow ones: they install, train, compile or start servers.
 SLOW_FILES = {
     f"test_{name}.py"
-    for name in ("installing", "log_commands", "study", "report", "compiled", "data_folder", "openapi")
+    for name in (
+        "installing",
+        "log_commands",
+        "study",
+        "shared_work",
+        "report",
+        "compiled",
+        "data_folder",
+        "openapi",
+    )
 }
 # Tests, and the commands that they start, run the compiled code and not its interpreted stand-in.
 os.environ["SLATEPACE_WAIT_FOR_COMPILER"] = "1"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
+from slatepace.engine.cores import spread
 from slatepace.engine.decoding.objectives import measure
 from slatepace.engine.decoding.paced import decode_at, slates_at
 from slatepace.engine.decoding.pool import Pool
@@ -48,7 +49,7 @@ def deviations(pools: Sequence[Pool]) -> Floats:
 
 def measured_at(pools: Sequence[Pool], prices: Floats) -> Floats:
     """For each row of prices, the mean over pools of each objective and of relevance."""
-    return np.asarray(np.mean([measure(pool, slates_at(pool, prices)) for pool in pools], axis=0))
+    return np.asarray(np.mean(spread(lambda pool: measure(pool, slates_at(pool, prices)), pools), axis=0))
 
 
 def share_kept(relevance: Floats, unpriced: float) -> Floats:

@@ -37,7 +37,8 @@ class Pipeline:
 
     Before a request, the item statistics are refreshed and due fronts are built, if the statistics are a
     minute of log time old or the messages so far have grown by a tenth. After a request, multipliers are
-    solved if they are due.
+    solved if they are due. With `sums_together`, the first partition keeps the sums of all, which makes a
+    refresh several times quicker and its `stores` unlike a worker's.
     """
 
     def __init__(
@@ -47,13 +48,18 @@ class Pipeline:
         partitions: int = router.PARTITIONS,
         *,
         builds_fronts: bool = True,
+        sums_together: bool = False,
         watcher: Callable[[DecodedSlate], None] | None = None,
     ) -> None:
         self.snapshot = Snapshot(model)
         for policy in policies:
             self.snapshot.put_policy(policy)
         self.stores: list[dict[str, bytes]] = [{} for _ in range(partitions)]
-        self._open([Partition(n, self.snapshot, store, watcher) for n, store in enumerate(self.stores)])
+        opened: list[Partition] = []
+        for number, store in enumerate(self.stores):
+            sums_in = opened[0] if opened and sums_together else None
+            opened.append(Partition(number, self.snapshot, store, watcher, sums_in=sums_in))
+        self._open(opened)
         self.builds_fronts = builds_fronts
         self._offset = self._changes = self._changes_refreshed = 0
         self._clock = self._refreshed_at = NEVER

@@ -30,6 +30,7 @@ def backtest(tmp_path):
         arguments += [f"--{name}={tmp_path / name}.jsonl" for name in ("items", "requests")]
         arguments += [f"--policy={tmp_path / name}.toml" for name in surfaces]
         result = CliRunner().invoke(app, list(map(str, arguments)))
+        run.stderr = result.stderr
         return result.stderr if result.exit_code else json.loads((tmp_path / "results.json").read_text())
 
     return run
@@ -47,3 +48,12 @@ def test_each_of_two_policies_gets_its_own_requests(backtest):
 
 def test_a_surface_with_no_request_is_refused(backtest):
     assert "for the surface 'email'; there are 8 for 'home', 4 for 'Kids'" in backtest("email")
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_progress_is_shown_only_on_a_terminal(backtest, monkeypatch, is_terminal):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr("rich.console.Console.is_terminal", is_terminal)
+    backtest("default")
+    stages = "Reading the log", "Training", "Replaying events", "Serving requests"
+    assert [stage in backtest.stderr for stage in stages] == [is_terminal] * len(stages)

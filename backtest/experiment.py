@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import combinations
+from itertools import combinations, groupby
 
 import numpy as np
 from pydantic import BaseModel
@@ -19,7 +19,9 @@ from slatepace.schemas.inputs import Item
 from slatepace.schemas.outputs import Recommendation
 from slatepace.schemas.policy import DEFAULT_SURFACE, Policy
 from slatepace.schemas.rules import Quota, RuleSpec
+from slatepace.state.candidate_table import CandidateTable
 from slatepace.state.catalogue import Catalogue
+from slatepace.state.item_table import AGE_FIELD
 
 LEAST_USERS = 30
 MISMATCH_BELOW = 0.001
@@ -97,11 +99,13 @@ def compare_arms(
 
     bootstrap = UserBootstrap([slate.unit for slate in slates], seed)
     arm_of_slate = np.array([slate.arm for slate in slates])
-    draws = {
-        (metric, arm.name): bootstrap.ratio(*(part * (arm_of_slate == arm.name) for part in ratio))
-        for metric, ratio in ratios.items()
-        for arm in policy.arm
+    in_arm = {arm.name: arm_of_slate == arm.name for arm in policy.arm}
+    parts = {
+        (metric, arm): (above * is_own, below * is_own)
+        for metric, (above, below) in ratios.items()
+        for arm, is_own in in_arm.items()
     }
+    draws = dict(zip(parts, bootstrap.ratios(list(parts.values())), strict=True))
     users = Counter(arm for _, arm in {(slate.user_id, slate.arm) for slate in slates if slate.user_id})
     guests = Counter(slate.arm for slate in slates if not slate.user_id)
     shares = np.array([arm.share for arm in policy.arm])
@@ -215,13 +219,22 @@ def _matching_counts(
         catalogue.put(item)
     rows = np.array([catalogue.intern(item_id) for item_id in first_events], int)
     catalogue.note_first_events(rows, np.array(list(first_events.values())))
-    for column, slate in enumerate(slates if rules else ()):
-        while applied < len(items) and (items[applied].updated_at or 0.0) <= slate.time:
-            catalogue.put(items[applied])
-            applied += 1
-        served = [catalogue.intern(item_id) for item_id in slate.items]
+    # A version is known from the latest time so far, since they are applied in order.
+    known_at = np.maximum.accumulate([item.updated_at or 0.0 for item in items])
+    versions = known_at.searchsorted([slate.time for slate in slates], side="right").tolist()
+    reads_age, start = any(AGE_FIELD in rule.match for rule in rules), 0
+    moments = zip(versions, [slate.time if reads_age else 0.0 for slate in slates], strict=True)
+    for (known, now), alike in groupby(moments if rules else ()):
+        for item in items[applied:known]:
+            catalogue.put(item)
+        applied, own = known, slates[start : start + len(list(alike))]
+        served = catalogue.intern_each([item_id for slate in own for item_id in slate.items])
         notes["served items missing from the catalogue"] += sum(
-            catalogue.items[row] is None for row in served
+            catalogue.items[row] is None for row in served.tolist()
         )
-        counts[:, column] = [catalogue.matching(rule.match, slate.time)[served].sum() for rule in rules]
+        table = CandidateTable(catalogue, served, {}, {})
+        owners = np.repeat(np.arange(len(own)), [len(slate.items) for slate in own])
+        for row, rule in zip(counts, rules, strict=True):
+            row[start : start + len(own)] = np.bincount(owners, table.matching(rule.match, now), len(own))
+        start += len(own)
     return counts

@@ -22,7 +22,7 @@ from slatepace.state.records import NEVER, GroupSums, ItemSums
 # An item has one for each group and half-life. Its record travels as one message, so it needs a limit.
 MOST_GROUP_SUMS = 5000
 # Enough to be worth numpy's while, and few enough to be in the processor's cache still.
-MOST_NOTES, NOTE = 1000, 4
+MOST_NOTES, NOTE = 4000, 4
 HALF_LIVES = np.array(counted.HALF_LIVES)
 
 Key = TypeVar("Key", bound=Hashable)

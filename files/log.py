@@ -95,9 +95,13 @@ class Log:
     @cached_property
     def _changes(self) -> str:
         """The item fields of event rows. Most only repeat the last row for their item, and are left out."""
-        last = f"lag(body) OVER (PARTITION BY file, rule, hash(split_part(body, ',', 1)) {IN_ORDER})"
-        is_news = f"QUALIFY body IS DISTINCT FROM {last}" if self._fields_have_one_source else ""
-        changes = f"FROM {self._unsorted} WHERE kind = {ITEM} AND time IS NOT NULL {is_news}"
+        changes = f"FROM {self._unsorted} WHERE kind = {ITEM} AND time IS NOT NULL"
+        if self._fields_have_one_source:
+            # Hashes are sorted in half the time that the bodies would take.
+            hashes = "hash(file, rule, split_part(body, ',', 1)) AS item, hash(body) AS fields"
+            changes += f""" AND rowid IN (
+                SELECT id FROM (SELECT rowid AS id, time, line, {hashes} {changes})
+                QUALIFY fields IS DISTINCT FROM lag(fields) OVER (PARTITION BY item ORDER BY time, line))"""
         return self._store.create(f"AS SELECT time, body {changes} {IN_ORDER}")
 
     def _read(self, where: str) -> Iterator[Any]:

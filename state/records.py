@@ -7,7 +7,8 @@ import hashlib
 import json
 import math
 from collections.abc import Mapping
-from typing import TypeVar
+from functools import cache
+from typing import TypeVar, cast
 
 import msgspec
 from msgspec import Struct, field
@@ -158,17 +159,21 @@ class PartitionState(Record):
 R = TypeVar("R", bound=Record)
 
 
+_FORMAT_BYTE, _encode = bytes([FORMAT]), msgspec.msgpack.Encoder().encode
+_decoder_of = cache(msgspec.msgpack.Decoder)
+
+
 def encode(record: Record) -> bytes:
-    return bytes([FORMAT]) + msgspec.msgpack.encode(record)
+    return _FORMAT_BYTE + _encode(record)
 
 
 def decode(kind: type[R], stored: bytes) -> R:
-    if stored[:1] != bytes([FORMAT]):
+    if stored[:1] != _FORMAT_BYTE:
         raise StateError(
             f"a stored record has format {int.from_bytes(stored[:1])}; this version reads {FORMAT}"
         )
     try:
-        return msgspec.msgpack.decode(memoryview(stored)[1:], type=kind)
+        return cast(R, _decoder_of(kind).decode(stored[1:]))
     except msgspec.DecodeError as error:
         raise StateError(f"a stored {kind.__name__} record is damaged: {error}") from None
 

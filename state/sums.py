@@ -40,10 +40,13 @@ class _Arrivals:
         self.group_sums = array("d")
 
     def add(self, item_id: str, record: ItemSums, groups: dict[str, int]) -> None:
+        place = len(self.item_ids)
         for (group, half_life), own in record.groups.items():
-            owner = len(self.item_ids), groups.setdefault(group, len(groups))
-            self.group_sums.extend((*owner, half_life, own.anchor, own.weight, own.amount, own.impressions))
-        self.records.extend((record.anchor, record.first_at, record.last_at, *record.counts))
+            number = groups.setdefault(group, len(groups))
+            self.group_sums.fromlist(
+                [place, number, half_life, own.anchor, own.weight, own.amount, own.impressions]
+            )
+        self.records.fromlist([record.anchor, record.first_at, record.last_at, *record.counts])
         self.item_ids.append(item_id)
 
 

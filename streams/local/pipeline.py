@@ -161,13 +161,13 @@ class Pipeline:
         """The answer that a request would get now, under its own policy or this one. It leaves no trace."""
         self.snapshot.check_surface(request)
         if self._is_refresh_due(request) or (request.timestamp or 0) >= self._refreshed_at + REFRESH_EVERY:
-            self._refresh_statistics()
+            self.refresh_statistics()
         variant = self.snapshot.surface_of(policy).variant_for(request) if policy else None
         return self.partition_of(request).preview(request, variant).answer
 
     def export(self, user_id: str, now: float) -> dict[str, Any]:
         """All that is kept about a user."""
-        self._refresh_statistics()
+        self.refresh_statistics()
         partition = self.partitions[router.partition_of(Forget(user_id=user_id), len(self.partitions))]
         return export_user(user_id, partition.tables.user(user_id), self.snapshot, now)
 
@@ -200,7 +200,7 @@ class Pipeline:
     def refresh(self) -> Iterator[Output]:
         """Brings the statistics up to date, and builds the fronts that are due."""
         yield from self._drain()
-        self._refresh_statistics()
+        self.refresh_statistics()
         self._refreshed_at, self._changes_refreshed = max(self._clock, 0), self._changes
         for job in filter(None, self.front_jobs(max(self._clock, 0)) if self.builds_fronts else ()):
             self.snapshot.put_front(built := front_job.build(job))
@@ -221,7 +221,7 @@ class Pipeline:
 
             yield from partition.front_jobs(now, owns)
 
-    def _refresh_statistics(self) -> None:
+    def refresh_statistics(self) -> None:
         for partition in self.partitions:
             self.snapshot.put_sums(partition.take_sums())
         self.snapshot.refresh()

@@ -34,5 +34,5 @@ def write_replay(log: Log, pipeline: Pipeline, folder: Path) -> Summary:
                 summary.dead_letters.append(output)
         for letter in summary.dead_letters:
             writer.write("dead-letters", letter)
-    pipeline.flush()
+    pipeline.refresh_statistics()
     return summary

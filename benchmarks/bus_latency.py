@@ -1,23 +1,25 @@
 """From a request's send to its answer's arrival, through real Kafka, while events flow and fronts rebuild.
 
 One worker with a trained SASRec, 10,000 items and three quotas. Capacity is the rate at which it clears a
-burst. The load is then open-loop: Poisson arrivals at a half and a quarter of that, timed from when due.
-Bursts and loads take turns, because a shared machine's speed drifts, and the turns' latencies are pooled.
+burst. The load is then open-loop: Poisson arrivals, timed from when they were due. Each run finds the
+capacity anew, since a shared machine's speed drifts, and loads the worker to half of it. With `--released`,
+another install's worker and then ours get the same arrivals, at a quarter of that install's capacity.
 """
 
+import argparse
 import asyncio
 import gc
 import itertools
 import json
 import os
 import random
-import sys
 import time
-from collections import Counter, defaultdict
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import numpy as np
 import psutil
+import tomli_w
 import uvloop
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
@@ -28,9 +30,13 @@ from timing import Row, table
 ITEMS, USERS, HISTORY = 10_000, 2_000, 60_000
 EVENTS_PER_SECOND = 500
 FRONT_PERIOD = "10s"
-REQUIRED_MS = 200
-BURST_SECONDS = 6
-LOADS = ("half", 1 / 2, 12), ("a quarter", 1 / 4, 4)
+HALF_MS, QUARTER_MS = 200, 25
+BURST_SECONDS, HALF_SECONDS, QUARTER_SECONDS = 3, 8, 20
+FORMS = {
+    "catalogue": "a catalogue of 10,000",
+    "listed": "10,000 listed ids",
+    "scored": "10,000 scored candidates",
+}
 ids = itertools.count()
 
 
@@ -40,15 +46,23 @@ def stock(bus, items, history, policy=workload.POLICY):
     log = workload.events(history, USERS, items)
     seen = [log[n % history] | {"event_id": None, "item_id": f"i{n}", "type": "click"} for n in range(items)]
     model = bus.folder / "model.safetensors"
-    bus.run(
-        "train", workload.write_lines(bus.folder / "log.jsonl", log + seen), "--out", model, "--epochs", 1
-    )
-    worker = bus.worker("--model", model)
+    if not model.exists():
+        bus.run(
+            "train", workload.write_lines(bus.folder / "log.jsonl", log + seen), "--out", model, "--epochs", 1
+        )
+    worker = bus.worker("--model", model).ready()
     workload.load(bus.settings.broker, bus.settings.topic("items"), catalogue, key="item_id")
-    bus.send("policy", [policy])
-    bus.client.wait(300)
-    workload.load(bus.settings.broker, bus.settings.topic("events"), log)
-    bus.client.wait(300)
+    (policy_file := bus.folder / "policy.toml").write_text(tomli_w.dumps(policy))
+    bus.run("send", "policy", policy_file, "--wait", "--timeout", 300)
+    workload.load(bus.settings.broker, bus.settings.topic("events"), log[:-1])
+    bus.run(
+        "send",
+        "events",
+        workload.write_lines(bus.folder / "last.jsonl", log[-1:]),
+        "--wait",
+        "--timeout",
+        300,
+    )
     until(lambda: bus.read("fronts"), 600)
     return worker
 
@@ -99,32 +113,37 @@ async def latencies(bus, rest, due_after):
     return np.array(taken)
 
 
-def measure(bus, worker, work, rest, turns):
-    def capacity(burst):
-        return burst / uvloop.run(latencies(bus, rest, [0] * burst)).max()
+def rest_of(form):
+    """The end of a request's JSON."""
+    names, rng = [f"i{number}" for number in range(ITEMS)], random.Random(0)
+    listed = json.dumps(names, separators=(",", ":"))
+    scored = json.dumps([{"item_id": item_id, "score": round(rng.random(), 4)} for item_id in names])
+    return {"catalogue": "}", "listed": f',"candidates":{listed}}}', "scored": f',"candidates":{scored}}}'}[
+        form
+    ]
 
-    def fronts():
-        return worker.metric("slatepace_fronts_built_total", outcome="built")
 
-    rng, most = random.Random(0), capacity(int(capacity(16)) + 16)
-    taken, rates, built = defaultdict(list), defaultdict(list), Counter()
-    for _ in range(turns):
-        most = capacity(int(most * BURST_SECONDS))
-        for name, share, seconds in LOADS:
-            gaps = (rng.expovariate(share * most) for _ in range(int(seconds * share * most)))
-            before = fronts()
-            taken[name] += list(uvloop.run(latencies(bus, rest, list(itertools.accumulate(gaps)))) * 1000)
-            rates[name].append(share * most)
-            built[name] += fronts() - before
-    for name, own in taken.items():
-        (p50, p99), rate = (
-            np.percentile(own, [50, 99]),
-            f"{min(rates[name]):,.0f} to {max(rates[name]):,.0f}/s",
-        )
-        ours = f"p50 {p50:.0f} ms, p99 {p99:.0f} ms at {rate}; {built[name]:.0f} fronts built"
-        yield Row(
-            f"{work}, at {name} of capacity", ours, f"a p99 of {REQUIRED_MS} ms", p99 / REQUIRED_MS, 1, True
-        )
+def capacity(bus, rest, about=None):
+    burst = int(about * BURST_SECONDS) if about else 64
+    found = burst / uvloop.run(latencies(bus, rest, [0] * burst)).max()
+    return found if about else capacity(bus, rest, found)
+
+
+def under_load(bus, rest, rate, seconds, seed=0):
+    """The p50 and p99 in milliseconds."""
+    rng = random.Random(seed)
+    due_after = list(itertools.accumulate(rng.expovariate(rate) for _ in range(int(seconds * rate))))
+    return np.percentile(uvloop.run(latencies(bus, rest, due_after)) * 1000, [50, 99])
+
+
+def at_half(bus, form, runs):
+    rest, most, figures = rest_of(form), None, []
+    for run in range(runs):
+        most = capacity(bus, rest, most)
+        figures.append((most / 2, *under_load(bus, rest, most / 2, HALF_SECONDS, run)))
+    rates, p50s, p99s = (", ".join(f"{each:,.0f}" for each in own) for own in zip(*figures, strict=True))
+    work, ours = f"{FORMS[form]}, at half of capacity", f"p50 {p50s} ms; p99 {p99s} ms; at {rates}/s"
+    return Row(work, ours, f"a p99 of {HALF_MS} ms", max(p99 for *_, p99 in figures) / HALF_MS, 1, True)
 
 
 @contextmanager
@@ -144,21 +163,46 @@ def core_of_its_own(pid, broker):
     pin(psutil.Process(), cores)
 
 
-def rows(quick=False):
-    listed = json.dumps([f"i{number}" for number in range(ITEMS)], separators=(",", ":"))
-    scored = json.dumps([{"item_id": f"i{n}", "score": round(random.random(), 4)} for n in range(ITEMS)])
-    forms = {
-        "request to answer on Kafka, a catalogue of 10,000": "}",
-        "the same, 10,000 ids listed in the request": f',"candidates":{listed}}}',
-        "the same, 10,000 scored candidates": f',"candidates":{scored}}}',
-    }
+@contextmanager
+def serving(broker, program=None):
+    """A bus with a stocked worker, of this install or of another's `program`."""
+    with Bus(broker.address, broker.folder.parent, program) as bus:
+        worker = stock(bus, ITEMS, HISTORY, workload.POLICY | {"front_period": FRONT_PERIOD})
+        with core_of_its_own(worker.process.pid, broker.process):
+            yield bus
+
+
+def against(broker, released, forms):
+    rests = {form: rest_of(form) for form in forms}
+    with serving(broker, released / "bin" / "slatepace") as bus:
+        rates = {form: capacity(bus, rest) / 4 for form, rest in rests.items()}
+        theirs = {form: under_load(bus, rest, rates[form], QUARTER_SECONDS) for form, rest in rests.items()}
+    with serving(broker) as bus:
+        for form, rest in rests.items():
+            # The other worker was warmed by the same burst.
+            most = capacity(bus, rest)
+            ours = under_load(bus, rest, rates[form], QUARTER_SECONDS)
+            work = f"{FORMS[form]}, {rates[form]:,.0f}/s, against a p99 of {QUARTER_MS} ms"
+            texts = (
+                f"p50 {p50:.0f} ms, p99 {p99:.0f} ms; capacity {own:,.0f}/s"
+                for (p50, p99), own in ((ours, most), (theirs[form], 4 * rates[form]))
+            )
+            yield Row(work, *texts, ours[1] / QUARTER_MS, 1, True)
+
+
+def rows(quick=False, forms=FORMS, released=None):
     # As Kafka's own start script has it. A heap that is still growing pauses for 50 ms at a time.
     os.environ |= {"KAFKA_HEAP": "1g", "JAVA_TOOL_OPTIONS": "-Xms1g -XX:+AlwaysPreTouch"}
-    with scratch_broker() as broker, Bus(broker.address, broker.folder.parent) as bus:
-        worker = stock(bus, ITEMS, HISTORY, workload.POLICY | {"front_period": FRONT_PERIOD})
-        bus.enter_context(core_of_its_own(worker.process.pid, broker.process))
-        return [row for form in forms.items() for row in measure(bus, worker, *form, 1 if quick else 4)]
+    with scratch_broker() as broker:
+        if released:
+            return list(against(broker, released, forms))
+        with serving(broker) as bus:
+            return [at_half(bus, form, 1 if quick else 5) for form in forms]
 
 
 if __name__ == "__main__":
-    print(table(rows("--quick" in sys.argv)))
+    flags = argparse.ArgumentParser(description=__doc__)
+    flags.add_argument("forms", nargs="*", default=list(FORMS), help=f"any of {', '.join(FORMS)}")
+    flags.add_argument("--released", type=Path, help="another install's virtual environment")
+    flags.add_argument("--quick", action="store_true", help="one run in place of five")
+    print(table(rows(**vars(flags.parse_args()))))

@@ -168,11 +168,11 @@ class Worker:
 
 
 class Bus(ExitStack):
-    """Topics under a prefix of their own. Keyword arguments become SLATEPACE_* variables."""
+    """Topics under a prefix of their own. Keyword arguments after `program` become SLATEPACE_* variables."""
 
-    def __init__(self, address, folder, **settings):
+    def __init__(self, address, folder, program=None, **settings):
         super().__init__()
-        self.folder = Path(folder)
+        self.folder, self.program = Path(folder), program or SLATEPACE
         self.workers = []
         given = {"broker": address, "prefix": f"t{uuid4().hex[:8]}"} | settings
         self.settings = BusSettings(**{key: given[key] for key in given if key in BusSettings.model_fields})
@@ -181,7 +181,7 @@ class Bus(ExitStack):
 
     def worker(self, *arguments, command=None, **settings):
         folder = self.folder / f"worker-{len(self.workers)}"
-        worker = Worker(folder, self.env | _variables(settings), arguments, command or [SLATEPACE])
+        worker = Worker(folder, self.env | _variables(settings), arguments, command or [self.program])
         self.workers.append(worker)
         self.callback(worker.kill)
         return worker
@@ -189,7 +189,7 @@ class Bus(ExitStack):
     def run(self, *arguments, stdin=None, status=0, **settings):
         """A `slatepace` command's output and errors, together."""
         done = subprocess.run(
-            [SLATEPACE, *map(str, arguments)],
+            [self.program, *map(str, arguments)],
             env=self.env | _variables(settings),
             input=stdin,
             stdout=subprocess.PIPE,

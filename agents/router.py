@@ -2,12 +2,12 @@
 
 import zlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from slatepace.schemas.errors import MessageError, describe
-from slatepace.schemas.events import EventRow
+from slatepace.schemas.events import AnyEvent, EventRow, read_event
 from slatepace.schemas.fields import MAX_MESSAGE_BYTES, refuse_future
 from slatepace.schemas.inputs import Event, Expire, Forget, Item, ItemUpdate, Request
 from slatepace.schemas.policy import Policy
@@ -21,20 +21,30 @@ READERS: dict[str, Callable[[bytes], Event | Request | Item | ItemUpdate | Polic
     "policy": Policy.model_validate_json,
 }
 
+T = TypeVar("T")
 UserMessage = Event | Request | Forget | Expire
 
 
 def check(topic: str, payload: bytes, received_at: float) -> Event | Request | Item | ItemUpdate | Policy:
-    if len(payload) > MAX_MESSAGE_BYTES:
-        raise MessageError(f"{len(payload):,} bytes are more than the limit of {MAX_MESSAGE_BYTES:,}")
-    try:
-        message = READERS[topic](payload)
-    except ValidationError as error:
-        raise MessageError(describe(error)) from None
-    check_time(message, received_at)
+    check_time(message := _read(READERS[topic], payload), received_at)
     if type(message) is Request and message.timestamp is None:
         message.timestamp = received_at
     return message
+
+
+def check_event(payload: bytes, received_at: float) -> AnyEvent:
+    """As `check`, for a caller that can do with a row."""
+    refuse_future((event := _read(read_event, payload)).timestamp, received_at)
+    return event
+
+
+def _read(reader: Callable[[bytes], T], payload: bytes) -> T:
+    if len(payload) > MAX_MESSAGE_BYTES:
+        raise MessageError(f"{len(payload):,} bytes are more than the limit of {MAX_MESSAGE_BYTES:,}")
+    try:
+        return reader(payload)
+    except ValidationError as error:
+        raise MessageError(describe(error)) from None
 
 
 def check_time(message: Any, received_at: float) -> None:

@@ -10,23 +10,25 @@ from functools import partial
 from heapq import merge
 
 from slatepace.agents.decode import LARGEST_BATCH, RequestBatch
+from slatepace.agents.events import EventRun
 from slatepace.agents.front_job import FrontJob
 from slatepace.agents.partition import handle_together
 from slatepace.agents.router import builder_of
 from slatepace.schemas.errors import StateError
-from slatepace.schemas.inputs import Event, Expire, Request
+from slatepace.schemas.inputs import Expire
 from slatepace.streams.kafka import metrics
 from slatepace.streams.kafka.consumer import Batch
 from slatepace.streams.kafka.formats import MAX_ENTRIES, Entry, Envelope, encode_envelope, packs
 from slatepace.streams.kafka.front_builder import FrontBuilder
-from slatepace.streams.kafka.partition import InboxMessage, OwnedPartition, Services
+from slatepace.streams.kafka.pack import Pack, count_of, halves
+from slatepace.streams.kafka.partition import OwnedPartition, Services
 from slatepace.streams.kafka.sender import Sender
 from slatepace.streams.kafka.snapshot_reader import SnapshotReader
 from slatepace.streams.kafka.throttle import Throttle
 
 log = logging.getLogger(__name__)
 
-Messages = Mapping[OwnedPartition, Sequence[InboxMessage]]
+Messages = Mapping[OwnedPartition, Sequence[Pack]]
 
 
 class Inbox:
@@ -106,12 +108,9 @@ class Inbox:
             when_decoded()
         events, asked_at = [], []
         for owned, (valid, deliveries) in parsed.items():
-            owned.unsaved += valid
-            for raw, (message, *_) in zip(valid, deliveries, strict=True):
-                if type(message) is Event:
-                    events.append(message)
-                elif type(message) is Request:
-                    asked_at.append(raw.entry.time)
+            owned.note_handled(valid)
+            events += [event for each in deliveries if type(each) is EventRun for event in each.events]
+            asked_at += [entry.time for pack in valid if pack.kind == "requests" for entry in pack.entries]
         if answers := [answer for own in answered for answer in own]:
             await self._services.answers.send_answers(answers)
         metrics.count_events(events)
@@ -124,11 +123,11 @@ class Inbox:
         for owned in messages:
             owned.undo()
         for owned, own in messages.items():
-            if len(messages) == len(own) == 1:
+            if len(messages) == count_of(own) == 1:
                 log.error("a message could not be handled", exc_info=error)
-                await owned.refuse(own[0], f"could not be handled: {type(error).__name__}: {error}")
+                await owned.refuse(own[0], 0, f"could not be handled: {type(error).__name__}: {error}")
                 return
-            for half in filter(None, (own[: len(own) // 2], own[len(own) // 2 :])):
+            for half in halves(own):
                 # Saving first keeps the next undo short.
                 if owned.unsaved:
                     await owned.begin_save(force=True)

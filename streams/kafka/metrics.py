@@ -7,8 +7,8 @@ from typing import get_args
 from prometheus_client import Counter, Gauge, Histogram
 
 from slatepace.ranking.delivery import mean_multiplier
+from slatepace.schemas.events import AnyEvent
 from slatepace.schemas.fields import EventType
-from slatepace.schemas.inputs import Event
 from slatepace.schemas.outputs import Recommendation
 from slatepace.schemas.policy import DEFAULT_SURFACE
 from slatepace.schemas.rules import Quota
@@ -46,8 +46,8 @@ for counter, values in (
         counter.labels(value)
 
 
-def count_events(events: Sequence[Event]) -> None:
-    for kind, count in Tally(event.type for event in events).items():
+def count_events(events: Sequence[AnyEvent]) -> None:
+    for kind, count in Tally([event.type for event in events]).items():
         EVENTS.labels(kind).inc(count)
     if dwells := [event.dwell_ms for event in events if event.dwell_ms is not None]:
         DWELL.inc(sum(dwells) / 1000)

@@ -8,10 +8,8 @@ from dataclasses import dataclass
 import msgspec
 from aiokafka import ConsumerRecord, TopicPartition
 
-from slatepace.agents.effects import decode_served
-from slatepace.agents.partition import Delivery, Origin, Partition
-from slatepace.agents.router import check
-from slatepace.schemas.inputs import Event, Expire, Forget, Request
+from slatepace.agents.events import EventRun
+from slatepace.agents.partition import Delivery, Partition
 from slatepace.state.snapshot import Snapshot
 from slatepace.state.tables import Checkpoint
 from slatepace.streams.kafka.answers import AnswerSender
@@ -19,6 +17,7 @@ from slatepace.streams.kafka.formats import MAX_ENTRIES, Entry, Envelope, decode
 from slatepace.streams.kafka.layout import Layout
 from slatepace.streams.kafka.metrics import CHECKPOINTS
 from slatepace.streams.kafka.ownership import Ownership
+from slatepace.streams.kafka.pack import Pack, count_of
 from slatepace.streams.kafka.sender import Message
 from slatepace.streams.kafka.settings import KEPT_ENCODED_BYTES, KEPT_RECORD_BYTES, WorkerSettings
 from slatepace.streams.kafka.table import Store
@@ -46,14 +45,6 @@ class Services:
     spawn: Callable[[Callable[[], Awaitable[None]]], asyncio.Task[None]]
 
 
-class InboxMessage(msgspec.Struct, gc=False):
-    """A message that has not been parsed yet. `place` rises within the partition."""
-
-    place: int
-    entry: Entry
-    envelope: Envelope
-
-
 class OwnedPartition:
     """The agents of one partition, with its store. Whoever calls a method holds `lock`."""
 
@@ -63,9 +54,9 @@ class OwnedPartition:
         self.agents = self._open_agents()
         self.lock = asyncio.Lock()
         self.saved_at = time.monotonic()
-        self.waiting: list[InboxMessage] = []
-        self.unsaved: list[InboxMessage] = []
-        self._waiting_bytes = self._unsaved_bytes = 0
+        self.waiting: list[Pack] = []
+        self.unsaved: list[Pack] = []
+        self._waiting_bytes = self._unsaved_bytes = self._unsaved_messages = 0
         self.handled_to = start
         self._saved_to: int | None = None
         self._saving: asyncio.Task[None] | None = None
@@ -90,59 +81,45 @@ class OwnedPartition:
         entries = envelope.entries
         if envelope.kind in ("forget", "expire"):
             entries = [Entry(entry.offset, record.timestamp / 1000, entry.payload) for entry in entries]
-        self.waiting += [InboxMessage(first + index, entry, envelope) for index, entry in enumerate(entries)]
+        places = range(first, first + len(entries))
+        self.waiting += [Pack(envelope.kind, envelope.partition, entries, places)] if entries else []
         self._waiting_bytes += len(record.value)
 
     @property
     def is_full(self) -> bool:
-        return len(self.waiting) >= HANDLE_AT_MESSAGES or self._waiting_bytes >= HANDLE_AT_BYTES
+        return count_of(self.waiting) >= HANDLE_AT_MESSAGES or self._waiting_bytes >= HANDLE_AT_BYTES
 
-    async def parse(self, messages: Sequence[InboxMessage]) -> tuple[list[InboxMessage], list[Delivery]]:
+    async def parse(self, packs: Sequence[Pack]) -> tuple[list[Pack], list[Delivery | EventRun]]:
         """The messages that are valid, and their deliveries. The others are refused."""
-        now, valid, deliveries = time.time(), [], []
-        for message in messages:
-            try:
-                delivery = self._delivery(message, now)
-                if type(delivery.message) is Request:
-                    self._services.snapshot.check_surface(delivery.message)
-                deliveries.append(delivery)
-                valid.append(message)
-            except ValueError as error:
-                await self.refuse(message, str(error))
+        valid, deliveries = [], []
+        for pack in packs:
+            own, faults = pack.deliveries(self._services.settings.stale_after, self._services.snapshot)
+            for index, reason in faults.items():
+                await self.refuse(pack, index, reason)
+            if own:
+                valid.append(pack.without(faults))
+                deliveries += own
         return valid, deliveries
 
-    def _delivery(self, message: InboxMessage, now: float) -> Delivery:
-        place, entry, kind = message.place, message.entry, message.envelope.kind
-        if kind == "forget":
-            order = Forget.model_validate_json(entry.payload)
-            return Delivery(Forget(user_id=order.user_id, timestamp=order.timestamp or entry.time), place)
-        if kind == "expire":
-            return Delivery(Expire.model_validate_json(entry.payload), place)
-        if kind == "served":
-            return Delivery(decode_served(entry.payload), place, Origin(kind, place, entry.time))
-        parsed = check(kind, entry.payload, entry.time)
-        assert isinstance(parsed, Event | Request)
-        origin = Origin(f"{kind}:{message.envelope.partition}", entry.offset, entry.time)
-        return Delivery(parsed, place, origin, stale=now - entry.time > self._services.settings.stale_after)
+    async def refuse(self, pack: Pack, index: int, reason: str) -> None:
+        entry = pack.entries[index]
+        await self._services.answers.refuse(entry.payload, reason, pack.kind, pack.partition, entry.offset)
 
-    async def refuse(self, message: InboxMessage, reason: str) -> None:
-        entry, source = message.entry, message.envelope
-        await self._services.answers.refuse(
-            entry.payload, reason, source.kind, source.partition, entry.offset
-        )
+    def note_handled(self, packs: list[Pack]) -> None:
+        self.unsaved += packs
+        self._unsaved_messages += count_of(packs)
 
     def undo(self) -> None:
         """Goes back to the last checkpoint, and applies again what was handled whole since."""
-        now = time.time()
-        self.agents = self._open_agents()
-        self.agents.handle([self._delivery(message, now) for message in self.unsaved])
+        self.agents, stale_after = self._open_agents(), self._services.settings.stale_after
+        self.agents.handle([each for pack in self.unsaved for each in pack.deliveries(stale_after)[0]])
 
     async def finish(self, end: int) -> None:
         """Notes that what waited, which is everything before offset `end`, has been handled."""
         self.waiting, self.handled_to = [], end
         self._unsaved_bytes += self._waiting_bytes
         self._waiting_bytes = 0
-        if len(self.unsaved) >= SAVE_AT_MESSAGES or self._unsaved_bytes >= SAVE_AT_BYTES:
+        if self._unsaved_messages >= SAVE_AT_MESSAGES or self._unsaved_bytes >= SAVE_AT_BYTES:
             await self.begin_save()
 
     async def begin_save(self, force: bool = False) -> None:
@@ -158,7 +135,7 @@ class OwnedPartition:
         if force:
             checkpoint.changes[NO_RECORD] = None
         self.store.in_flight = checkpoint.changes
-        self._saved_to, self.unsaved, self._unsaved_bytes = end, [], 0
+        self._saved_to, self.unsaved, self._unsaved_bytes, self._unsaved_messages = end, [], 0, 0
         self._saving = self._services.spawn(lambda: self._save(checkpoint, end))
 
     async def end_save(self) -> None:

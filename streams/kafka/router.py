@@ -10,7 +10,7 @@ from operator import attrgetter
 
 from aiokafka import TopicPartition
 
-from slatepace.agents.router import check, partition_of
+from slatepace.agents.router import check, check_event, partition_of
 from slatepace.schemas.errors import MessageError
 from slatepace.schemas.fields import MAX_MESSAGE_BYTES
 from slatepace.schemas.inputs import LONG_REQUEST_BYTES, Item, ItemUpdate, Request
@@ -92,6 +92,8 @@ class Router:
                 # Reading its candidates is most of the work of such a request, so only the inbox does.
                 with suppress(ValueError):
                     return partition_of(Request.around_candidates(entry.payload)[0], self._partitions)
+        if name == "events":
+            return partition_of(check_event(entry.payload, entry.time), self._partitions)
         message = check(name, entry.payload, entry.time)
         assert not isinstance(message, Item | ItemUpdate | Policy)
         return partition_of(message, self._partitions)

@@ -13,6 +13,7 @@ from contextvars import ContextVar
 
 from aiokafka import AIOKafkaProducer
 
+from slatepace.agents.events import EventRun
 from slatepace.agents.partition import Partition
 from slatepace.cli.main import app
 from slatepace.streams.kafka import answers
@@ -48,7 +49,8 @@ def between_steps(before, method, after=""):
 
 def poisoned_accept(self, deliveries, batch):
     answers = accept(self, deliveries, batch)
-    if any(delivery.message.user_id == os.environ.get("POISON", "") for delivery in deliveries):
+    runs = (each.events if isinstance(each, EventRun) else [each.message] for each in deliveries)
+    if any(message.user_id == os.environ.get("POISON", "") for run in runs for message in run):
         raise ZeroDivisionError("a fault that only this message meets")
     return answers
 

@@ -195,6 +195,7 @@ class Partition:
 
     def prepare_checkpoint(self) -> Iterator[None]:
         """Does most of the next checkpoint's work, in steps. Messages may be applied in between."""
+        yield from self._groups.settle_in_steps()
         self._groups.settle()
         yield from self.tables.encode_ahead(lambda: self._offset)
 

@@ -86,13 +86,22 @@ class Pipeline:
     def handle(self, messages: Iterable[Message]) -> Iterator[Output]:
         """Everything given is applied, and every request answered, by the time that this ends."""
         queues, received_at = self._queues, time.time()
-        latest = received_at + MOST_CLOCK_SKEW
+        latest, run = received_at + MOST_CLOCK_SKEW, None
         for message in messages:
             if (type(message) is EventRow or type(message) is Event) and message.timestamp <= latest:
-                self._queue_event(message, received_at)
+                if run is None or message.user_id is None or message.user_id != run.events[-1].user_id:
+                    run = self._run_for(message, received_at)
+                self._offset += 1
+                self._changes += 1
+                run.events.append(message)
+                run.offsets.append(self._offset)
+                if message.timestamp > self._clock:
+                    self._clock = message.timestamp
                 if self._offset % MOST_QUEUED == 0:
+                    run = None
                     yield from self._drain()
                 continue
+            run = None
             try:
                 router.check_time(message, received_at)
                 if type(message) is Request:
@@ -134,16 +143,12 @@ class Pipeline:
                 yield from self._drain()
         yield from self._drain()
 
-    def _queue_event(self, event: AnyEvent, received_at: float) -> None:
-        self._offset += 1
-        self._changes += 1
-        if event.timestamp > self._clock:
-            self._clock = event.timestamp
+    def _run_for(self, event: AnyEvent, received_at: float) -> EventRun:
+        """The run at the end of the queue that this event belongs in."""
         queue = self._queues[router.partition_of(event, len(self._queues))]
         if not queue or type(run := queue[-1]) is not EventRun:
             queue.append(run := self._new_run(received_at))
-        run.events.append(event)
-        run.offsets.append(self._offset)
+        return run
 
     def _queues_would_notice(self, item: Item) -> bool:
         """Whether it matters to the queued messages if this version comes before them."""

@@ -51,6 +51,7 @@ def traffic(rng, span):
 def test_runs_of_any_length_leave_what_single_events_would(seed, monkeypatch):
     rng = random.Random(seed)
     monkeypatch.setattr(group, "MOST_NOTES", rng.choice([1, 30, 1000]))
+    monkeypatch.setattr(group, "MOST_ROWS", rng.choice([10, 30_000]))
     monkeypatch.setattr(preference, "MOST_REACTIONS", 40)
     monkeypatch.setattr(preference, "MOST_IMPRESSIONS", 25)
     messages, pipeline, start = traffic(rng, rng.choice([3000, 30 * DAY, 9000 * DAY])), Pipeline(), 0

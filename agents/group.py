@@ -12,7 +12,7 @@ from typing import Any, TypeVar, get_args
 
 import numpy as np
 
-from slatepace.engine.arrays import Floats, Ints, Mask
+from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.preference import statistics as counted
 from slatepace.engine.preference.decay import HALF_LIVES_PER_ANCHOR
 from slatepace.schemas.fields import EventType
@@ -23,8 +23,10 @@ from slatepace.state.records import NEVER, GroupSums, ItemSums
 MOST_GROUP_SUMS = 5000
 # Enough to be worth numpy's while, and few enough to be in the processor's cache still.
 MOST_NOTES, NOTE = 2000, 4
-MOST_ROWS, NOTES_PER_STEP, ITEM_BITS = 30_000, 80, 32
-HALF_LIVES = np.array(counted.HALF_LIVES)
+# Rows are added up when they take much memory, and before they go into records unless they are few.
+MOST_ROWS, FEW_ROWS = 30_000, 40
+NOTES_PER_STEP, ITEM_BITS = 80, 32
+HALF_LIVES, NO_TIMES = np.array(counted.HALF_LIVES), np.zeros(0)
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -57,26 +59,36 @@ class _Totals:
 
     def __init__(self, half_lives_of: Callable[[Ints], Floats]) -> None:
         self._half_lives_of = half_lives_of
-        self.parts: list[tuple[Ints, Floats, Floats]] = []
-        self._room = MOST_ROWS
+        self._parts: list[tuple[Ints, Floats, Floats]] = []
+        self._count, self._limit = 0, MOST_ROWS
 
-    def add(self, keys: Ints, times: Floats, sums: Floats, kept: Mask | slice) -> None:
-        self.parts.append((keys[kept], times[kept], sums[kept]))
-        self._room -= len(keys)
-        if self._room < 0:
-            self.parts = [self.added_up()]
-            self._room = max(MOST_ROWS, len(self.parts[0][0]))
+    def add(self, keys: Ints, times: Floats, sums: Floats) -> None:
+        self._parts.append((keys, times, sums))
+        self._count += len(keys)
+        if self._count > self._limit:
+            self._add_up()
+            self._limit = self._count + max(MOST_ROWS, self._count)
 
-    def added_up(self) -> tuple[Ints, Floats, Floats]:
-        """One row for each key, in their order, at the latest of its times."""
-        keys, times, sums = map(np.concatenate, zip(*self.parts, strict=True))
+    def rows(self) -> Iterator[tuple[int, float, list[float]]]:
+        if self._count > FEW_ROWS:
+            self._add_up()
+        for keys, times, sums in self._parts:
+            yield from zip(keys.tolist(), times.tolist(), sums.tolist(), strict=True)
+
+    def _add_up(self) -> None:
+        """Leaves one row for each key, at the latest of its times."""
+        keys, times, sums = map(np.concatenate, zip(*self._parts, strict=True))
         distinct, rows = np.unique(keys, return_inverse=True)
         anchors, width = np.full(len(distinct), NEVER), sums.shape[1]
         np.maximum.at(anchors, rows, times)
         # `exp2` is slow where it underflows.
         sums *= np.exp2(np.maximum((times - anchors[rows])[:, None] / self._half_lives_of(keys), -1000))
         places = (rows[:, None] * width + np.arange(width)).ravel()
-        return distinct, anchors, np.bincount(places, sums.ravel(), len(distinct) * width).reshape(-1, width)
+        totals = np.bincount(places, sums.ravel(), len(distinct) * width)
+        self._parts, self._count = (
+            [(distinct, anchors, np.asarray(totals, float).reshape(-1, width))],
+            len(distinct),
+        )
 
 
 class GroupAgent:
@@ -96,7 +108,7 @@ class GroupAgent:
         self._items: dict[str, int] = defaultdict(count().__next__)
         # By item: the offset that its record is complete up to, and the time of its first event.
         self._complete_to: list[int] = []
-        self._highest_complete, self._first_at = -1, np.zeros(0)
+        self._highest_complete, self._first_at = -1, NO_TIMES
         self._counts = _Totals(lambda _: HALF_LIVES)
         # A group with a half-life. A key of `_group_sums` has its number above that of the item.
         self._kinds: dict[tuple[str, float], int] = defaultdict(count().__next__)
@@ -120,43 +132,50 @@ class GroupAgent:
                 read(notes[:most])
                 del notes[:most]
 
-    def _items_of(self, item_ids: Iterable[Any], notes: list[Any]) -> tuple[Ints, Mask | slice]:
-        """The items' numbers, and which notes are new to their records: a save may have been cut short."""
-        items, complete_to = _numbered(item_ids, self._items), self._complete_to
+    def _new_rows(self, notes: list[Any], items: Ints, *columns: Any) -> Iterable[Any]:
+        """These columns, without the notes that a record has already, as after a save that was cut short."""
+        complete_to = self._complete_to
         new = list(islice(reversed(self._items), len(self._items) - len(complete_to)))
         complete_to += (offsets := [self._record_of(item_id).offset for item_id in reversed(new)])
         self._highest_complete = max([self._highest_complete, *offsets])
         if notes[NOTE - 1] > self._highest_complete:
-            return items, slice(None)
-        return items, np.array(complete_to)[items] < np.array(notes[NOTE - 1 :: NOTE])
+            return items, *columns
+        is_new = np.array(complete_to)[items] < np.array(notes[NOTE - 1 :: NOTE])
+        return (column[is_new] for column in (items, *columns))
 
     def _read_events(self, notes: list[Any]) -> None:
-        events, is_positive = notes[::NOTE], np.array(notes[1::NOTE], bool)
-        cases = [PLAIN_ROW[event.type] + (event.request_id is not None) for event in events]
-        counts = PLAIN_COUNTS[np.fromiter(cases, np.intp, len(events)) + 2 * is_positive]
+        events, are_positive = notes[::NOTE], notes[1::NOTE]
+        cases = [
+            PLAIN_ROW[event.type] + 2 * is_positive + (event.request_id is not None)
+            for event, is_positive in zip(events, are_positive, strict=True)
+        ]
+        counts, nothing = PLAIN_COUNTS.take(cases, axis=0), [None] * len(events)
         for column, given, is_counted in (
             (counted.DEPTH, notes[2::NOTE], True),
-            (counted.VALUE, [event.value for event in events], is_positive),
+            (counted.VALUE, [event.value for event in events], are_positive),
         ):
-            if given != [None] * len(given):
+            if given != nothing:
                 values = np.array(given, float)
                 # The next column counts the events that have one.
-                counts[:, column + 1] = is_known = ~np.isnan(values) & is_counted
+                counts[:, column + 1] = is_known = ~np.isnan(values) & np.array(is_counted)
                 counts[:, column] = np.where(is_known, values, 0)
-        items, kept = self._items_of([event.item_id for event in events], notes)
-        self._counts.add(items, times := _floats([event.timestamp for event in events]), counts, kept)
+        items = _numbered([event.item_id for event in events], self._items)
+        items, times, counts = self._new_rows(
+            notes, items, _floats([event.timestamp for event in events]), counts
+        )
+        self._counts.add(items, times, counts)
         self._first_at = with_room(self._first_at, len(self._items), np.inf)
-        np.minimum.at(self._first_at, items[kept], times[kept])
+        np.minimum.at(self._first_at, items, times)
 
     def _read_changes(self, notes: list[Any]) -> None:
         flat = list(chain.from_iterable(notes[::NOTE]))
-        items, kept = self._items_of(flat[1::6], notes)
+        items = _numbered(flat[1::6], self._items)
         kinds = _numbered(zip(notes[1::NOTE], flat[5::6], strict=True), self._kinds)
         # In each interaction, the sign takes the place of the item.
         flat[1::6] = notes[2::NOTE]
-        columns = _floats(flat).reshape(-1, 6)
+        items, kinds, columns = self._new_rows(notes, items, kinds, _floats(flat).reshape(-1, 6))
         columns[:, 2:5] *= columns[:, 1:2]
-        self._group_sums.add(kinds << ITEM_BITS | items, columns[:, 0], columns[:, 1:5], kept)
+        self._group_sums.add(kinds << ITEM_BITS | items, columns[:, 0], columns[:, 1:5])
 
     def settle(self) -> None:
         """Brings the items' records up to date."""
@@ -173,29 +192,34 @@ class GroupAgent:
     def _change_records(self) -> None:
         if not self._items:
             return
-        records, kinds = list(map(self._record_of, self._items)), list(self._kinds)
-        if len(items := np.flatnonzero(self._first_at < np.inf)):
-            self._settle_counts(items, [records[item] for item in items.tolist()])
-        if kinds:
-            keys, anchors, sums = self._group_sums.added_up()
-            added = map(GroupSums, anchors.tolist(), sums[:, 0].astype(int).tolist(), *sums.T[1:].tolist())
-            for key, own in zip(keys.tolist(), added, strict=True):
-                _add_to_group(records[key % 2**ITEM_BITS], kinds[key >> ITEM_BITS], own)
+        records, kinds, first_at = (
+            [*map(self._record_of, self._items)],
+            [*self._kinds],
+            self._first_at.tolist(),
+        )
+        for item, time, counts in self._counts.rows():
+            _add_to_counts(records[item], first_at[item], time, counts)
+        for key, time, (interactions, weight, amount, impressions) in self._group_sums.rows():
+            added = GroupSums(time, int(interactions), weight, amount, impressions)
+            _add_to_group(records[key % 2**ITEM_BITS], kinds[key >> ITEM_BITS], added)
         self._start_afresh()
 
-    def _settle_counts(self, items: Ints, records: list[ItemSums]) -> None:
-        stored = _floats([*chain.from_iterable([record.counts for record in records])]).reshape(
-            len(items), -1
-        )
-        self._counts.parts.append((items, _floats([record.anchor for record in records]), stored))
-        _, anchors, counts = self._counts.added_up()
-        columns = anchors.tolist(), self._first_at[items].tolist(), counts.tolist()
-        for record, anchor, first_at, own in zip(records, *columns, strict=True):
-            record.anchor, record.counts = anchor, own
-            if first_at < record.first_at:
-                record.first_at = first_at
-            if anchor > record.last_at:
-                record.last_at = anchor
+
+def _add_to_counts(record: ItemSums, first_at: float, last_at: float, added: list[float]) -> None:
+    """`added` is faded to the time of the last of its events."""
+    if first_at < record.first_at:
+        record.first_at = first_at
+    if last_at > record.last_at:
+        record.last_at = last_at
+    time = last_at
+    # The earlier of the two is faded to the later.
+    if time > record.anchor:
+        record.anchor, time, record.counts, added = time, record.anchor, added, record.counts
+    if time > NEVER:
+        ahead, parts = time - record.anchor, zip(record.counts, added, counted.HALF_LIVES, strict=True)
+        record.counts = [
+            total + own * exp2(ahead / half_life) if own else total for total, own, half_life in parts
+        ]
 
 
 def _add_to_group(record: ItemSums, key: tuple[str, float], added: GroupSums) -> None:
@@ -204,10 +228,10 @@ def _add_to_group(record: ItemSums, key: tuple[str, float], added: GroupSums) ->
         if added.interactions > 0 and len(record.groups) < MOST_GROUP_SUMS:
             record.groups[key] = added
         return
-    if added.anchor > total.anchor + HALF_LIVES_PER_ANCHOR * (half_life := key[1]):
+    if added.anchor > total.anchor + HALF_LIVES_PER_ANCHOR * key[1]:
         total, added = added, total
         record.groups[key] = total
-    worth = exp2((added.anchor - total.anchor) / half_life)
+    worth = exp2((added.anchor - total.anchor) / key[1])
     total.interactions += added.interactions
     total.weight += added.weight * worth
     total.amount += added.amount * worth

@@ -21,6 +21,7 @@ from slatepace.streams.kafka.pack import Pack, count_of
 from slatepace.streams.kafka.sender import Message
 from slatepace.streams.kafka.settings import KEPT_ENCODED_BYTES, KEPT_RECORD_BYTES, WorkerSettings
 from slatepace.streams.kafka.table import Store
+from slatepace.streams.kafka.throttle import Throttle
 
 # Together these bound the memory that a backlog can take.
 HANDLE_AT_MESSAGES = 64
@@ -148,7 +149,7 @@ class OwnedPartition:
 
         1. The answers, pacing events and dead letters of the messages before `end` are acknowledged.
         2. One transaction holds the sums, the changelog's records and the inbox offset.
-        3. RocksDB takes the records in one write, so it is never ahead of the changelog.
+        3. RocksDB takes the records, so it is never ahead of the changelog.
         """
         answers = self._services.answers
         inbox = TopicPartition(self._services.settings.topic("inbox"), self.number)
@@ -161,7 +162,8 @@ class OwnedPartition:
             ]
             last_offset = await self._services.ownership.save(inbox, {inbox: end}, writes)
             if last_offset is not None and changes:
-                self.store.write(changes, last_offset)
+                async for _ in Throttle().in_slices(self.store.write_in_steps(changes, last_offset)):
+                    pass
                 self.store.in_flight = {}
 
 

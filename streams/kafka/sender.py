@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import math
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from itertools import repeat
@@ -15,6 +17,7 @@ from slatepace.schemas.outputs import DeadLetter
 from slatepace.streams.kafka.internals import new_batch
 from slatepace.streams.kafka.metrics import DEAD_LETTERS
 from slatepace.streams.kafka.settings import BusSettings
+from slatepace.streams.kafka.throttle import BETWEEN_SLICES, SLICE
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +57,8 @@ class Sender:
         self._request_bytes = max(limits.values()) - OVERHEAD_BYTES
         # With their sizes. A failed receipt stays for good, so that nothing is ever committed past it.
         self._unsettled: dict[Receipt, int] = {}
+        # aiokafka lets one task starve another that sends to the same partition, and soon gives up on it.
+        self._turns: dict[tuple[str, int], asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def largest_value(self, name: str) -> int:
         return self._limits[name] - OVERHEAD_BYTES
@@ -70,7 +75,12 @@ class Sender:
         """Sends whole batches, and gives each one's receipt and length. A value too large is refused."""
         batches: list[Any] = []
         largest = self.largest_value(name)
+        pause_at = time.monotonic() + SLICE if self._is_transactional else math.inf
         for key, value in messages:
+            # Nobody is waiting for a transaction, and its records are many.
+            if time.monotonic() > pause_at:
+                await asyncio.sleep(BETWEEN_SLICES)
+                pause_at = time.monotonic() + SLICE
             if value is not None and len(value) > largest:
                 await self.refuse(value, self.size_fault(name, len(value)) or "", name)
                 continue
@@ -83,7 +93,10 @@ class Sender:
             while self._unsettled and sum(self._unsettled.values()) + size > self._request_bytes:
                 await (oldest := next(iter(self._unsettled)))
                 self._unsettled.pop(oldest, None)
-            receipt = await self.producer.send_batch(batch, self._settings.topic(name), partition=partition)
+            async with self._turns[name, partition]:
+                receipt = await self.producer.send_batch(
+                    batch, self._settings.topic(name), partition=partition
+                )
             self._unsettled[receipt] = size
             receipt.add_done_callback(self._drop_if_acknowledged)
             sent.append((receipt, length))

@@ -3,7 +3,7 @@
 import asyncio
 import shutil
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import takewhile
@@ -22,6 +22,7 @@ from slatepace.streams.kafka.internals import BaseStore, BaseTable
 MB = 2**20
 # What Python adds to each record that is kept.
 ENTRY_BYTES = 300
+STEP_BYTES = 100_000
 # Touched at each compaction. Its age says how far behind the changelog an unused copy may be.
 MARKER = "compacted"
 
@@ -162,8 +163,14 @@ class PartitionStore:
         return stored
 
     def write(self, changes: Changes, changelog_offset: int) -> None:
-        """Stores what the changelog holds up to this offset, all of it or none."""
-        batch = rocksdict.WriteBatch(raw_mode=True)
+        deque(self.write_in_steps(changes, changelog_offset), 0)
+
+    def write_in_steps(self, changes: Changes, changelog_offset: int) -> Iterator[None]:
+        """Stores what the changelog holds up to this offset. RocksDB holds Python's lock while it writes.
+
+        The offset goes last, so a restore does the whole again if this is cut short.
+        """
+        batch, size = rocksdict.WriteBatch(raw_mode=True), 0
         for key, value in changes.items():
             if value is None:
                 batch.delete(key.encode())
@@ -171,7 +178,14 @@ class PartitionStore:
             else:
                 batch.put(key.encode(), value)
                 self._written.put(key, value, len(value) + ENTRY_BYTES)
+            if (size := size + len(value or b"") + ENTRY_BYTES) > STEP_BYTES:
+                self._write(batch)
+                batch, size = rocksdict.WriteBatch(raw_mode=True), 0
+                yield
         batch.put(Store.offset_key, str(changelog_offset).encode())
+        self._write(batch)
+
+    def _write(self, batch: rocksdict.WriteBatch) -> None:
         with self._disk_errors():
             self.db.write(batch)
 

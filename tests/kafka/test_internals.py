@@ -24,7 +24,8 @@ from kafka.consumer import fetcher
 
 from slatepace.streams.kafka.internals import patch_aiokafka
 from slatepace.streams.kafka.reading import read_records
-from slatepace.streams.kafka.topics import administering
+from slatepace.streams.kafka.sender import Sender
+from slatepace.streams.kafka.topics import administering, create_topics
 from support.cluster import until
 
 PRIVATE_NAMES = [
@@ -144,3 +145,22 @@ def test_a_marker_that_compaction_has_emptied_is_passed_over(broker, bus):
     patch_aiokafka()
     assert asyncio.run(first_value()) == b"new"
     assert {record.value for record in read_records(bus.settings, "markers")} == {b"new"}
+
+
+def test_a_task_that_keeps_sending_does_not_starve_another(bus):
+    async def order_of_sends():
+        sender, order = Sender(bus.settings, {"dead-letters": 10**6}), []
+        await sender.producer.start()
+
+        async def send(name, count):
+            for _ in range(count):
+                await sender.send("dead-letters", [(None, b"{}")])
+                order.append(name)
+
+        await asyncio.gather(send("busy", 200), send("other", 5))
+        await sender.producer.stop()
+        return order
+
+    with administering(bus.settings) as admin:
+        create_topics(admin, bus.settings)
+    assert asyncio.run(order_of_sends())[:20].count("other") == 5

@@ -34,7 +34,7 @@ from slatepace.streams.kafka.settings import WorkerSettings
 from slatepace.streams.kafka.snapshot_reader import SnapshotReader
 from slatepace.streams.kafka.table import Store, Table
 from slatepace.streams.kafka.throttle import Throttle
-from slatepace.streams.kafka.topics import INPUTS, STEP_SHARE
+from slatepace.streams.kafka.topics import INPUTS, STEP_SHARE, TOPICS
 
 # Faust logs under this module's name, and is kept quiet there.
 log = logging.getLogger(f"{__package__}.worker")
@@ -100,6 +100,7 @@ class App(faust.App):
         """Connects, and reads the catalogue, policies, fronts and sums."""
         for sender in (self.routing, self.answers, self.background):
             await sender.producer.start()
+        await self.topic_watch.probe.client.bootstrap()
         await self.reader.start()
         self.spawn(self.reader.follow)
         await self.reader.load()
@@ -129,6 +130,7 @@ class App(faust.App):
             job.cancel()
         await self.stop()
         await self.reader.stop()
+        await self.topic_watch.probe.client.close()
         for sender in (self.routing, self.answers, self.background):
             await sender.producer.stop()
 
@@ -170,17 +172,20 @@ class App(faust.App):
 
     # Periodic checks.
 
-    async def _check_topics(self) -> bool:
+    async def _check_topics(self, names: tuple[str, ...] = tuple(TOPICS)) -> bool:
         """Whether the broker answered."""
-        remade = await self.topic_watch.remade_inputs()
+        remade = await self.topic_watch.remade_inputs(names)
         if remade:
             log.warning("%s was deleted and made again, and will be read from its start", ", ".join(remade))
             self.consumer.give_up()
         return remade is not None
 
-    async def verify_topics(self) -> None:
+    async def verify_topics(self, only_events: bool) -> None:
+        if only_events and not self.topic_watch.probe.has_ids:
+            return
+        names = ("events",) if only_events else tuple(TOPICS)
         with self._failure_ends_the_worker():
-            while self.consumer.assigned and not await self._check_topics():
+            while self.consumer.assigned and not await self._check_topics(names):
                 await asyncio.sleep(0.1)
 
     async def _check_faust(self) -> None:

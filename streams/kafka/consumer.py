@@ -24,8 +24,8 @@ POLL_MS = 250
 RECORDS_PER_ROUND = 8000
 # Without news of a partition for this long, its topic may have been deleted, made again and refilled.
 LONGEST_GAP = 0.5
-# A short partition is refilled sooner. Events that were read out of turn would make earlier ones look old.
-SHORT_GAP, SHORT_PARTITION = 0.03, 100_000
+# A short one is refilled in no time, and events that were read out of turn would make earlier ones look old.
+SHORT_PARTITION = 100_000
 LOCAL_DELIVERY_WAIT = 0.05
 
 
@@ -94,7 +94,7 @@ class Listener(Protocol):
 
     async def release_partitions(self) -> None: ...
 
-    async def verify_topics(self) -> None: ...
+    async def verify_topics(self, only_events: bool) -> None: ...
 
 
 class Consumer(BaseConsumer):
@@ -109,7 +109,7 @@ class Consumer(BaseConsumer):
         self.assigned = self.serving = False
         self.claimed = asyncio.Event()
         self.routed: list[SentBatch] = []
-        self._is_restoring = self._has_gap = self._has_short_gap = False
+        self._is_restoring = self._has_gap = False
         self._round = asyncio.Lock()
         self._positions: dict[TopicPartition, int] = {}
         self._answered_at: dict[TopicPartition, float] = {}
@@ -184,11 +184,7 @@ class Consumer(BaseConsumer):
         batches = []
         for tp in wanted:
             (end, highwater, answered_at), records = self.progress(tp), fetched.get(tp, [])
-            gap = answered_at - self._answered_at.get(tp, 0)
-            self._has_gap |= gap > LONGEST_GAP
-            if tp.topic.endswith(".events") and self._positions.get(tp, 0) < SHORT_PARTITION:
-                self._has_short_gap |= gap > SHORT_GAP
-                self._has_gap |= self._has_short_gap and bool(records)
+            self._has_gap |= answered_at - self._answered_at.get(tp, 0) > LONGEST_GAP
             self._answered_at[tp] = answered_at
             if end is None:
                 continue
@@ -215,8 +211,12 @@ class Consumer(BaseConsumer):
                 self.fetch_ahead()
                 batches = await self._fetched()
                 if batches and self._has_gap:
-                    self._has_gap = self._has_short_gap = False
-                    await self.listener.verify_topics()
+                    self._has_gap = False
+                    await self.listener.verify_topics(only_events=False)
+                elif any(
+                    b.records and b.start < SHORT_PARTITION and b.topic.endswith(".events") for b in batches
+                ):
+                    await self.listener.verify_topics(only_events=True)
                 if self.assigned:
                     await self._play(batches)
         if not is_wanted:

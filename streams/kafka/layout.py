@@ -12,6 +12,7 @@ from kafka.errors import KafkaError
 from slatepace.schemas.errors import BrokerError
 from slatepace.streams.kafka.reading import read_records
 from slatepace.streams.kafka.settings import BusSettings, WorkerSettings
+from slatepace.streams.kafka.topic_probe import TopicProbe
 from slatepace.streams.kafka.topics import (
     INPUTS,
     STATE,
@@ -131,18 +132,26 @@ class TopicWatch:
         self._settings, self._layout = settings, layout
         self._admin = connect(KafkaAdminClient, settings, request_timeout_ms=WATCH_TIMEOUT_MS)
         self._asking = asyncio.Lock()
+        self.probe = TopicProbe(settings)
+        # What the probe said of these topics just before they were last looked into.
+        self._looked_into: dict[tuple[str, ...], bytes | None] = {}
 
-    async def remade_inputs(self) -> list[str] | None:
+    async def remade_inputs(self, names: tuple[str, ...] = tuple(TOPICS)) -> list[str] | None:
         """The input topics that are new since the last call, or None if the broker did not answer.
 
-        Their ids in the layout are brought up to date. Raises `BrokerError` for any other loss of a topic.
+        It looks only if one of `names` has changed. The ids in the layout are then brought up to date. Raises
+        `BrokerError` for any other loss of a topic.
         """
+        standing = await self.probe.ask(names)
+        if standing is not None and standing == self._looked_into.get(names):
+            return []
         async with self._asking:
             try:
                 remade = await asyncio.to_thread(self._remade)
             except KafkaError:
                 return None
             self._layout.ids.update({name: topic.id for name, topic in remade.items()})
+            self._looked_into[names] = standing
             return [self._settings.topic(name) for name in remade]
 
     def _remade(self) -> dict[str, Topic]:

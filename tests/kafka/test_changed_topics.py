@@ -1,5 +1,6 @@
 """Topics that are deleted, made again or given more partitions: a worker recovers, or names them."""
 
+import asyncio
 import re
 
 import pytest
@@ -8,6 +9,7 @@ from slatepace.schemas.errors import BrokerError
 from slatepace.streams.kafka.client import Client
 from slatepace.streams.kafka.layout import prepare_layout
 from slatepace.streams.kafka.settings import WorkerSettings
+from slatepace.streams.kafka.topic_probe import TopicProbe
 from slatepace.streams.kafka.topics import STATE, administering, create_topics, find_topics
 from support import workload
 from support.cluster import until
@@ -120,3 +122,24 @@ def test_forgetting_under_a_misspelt_prefix_fails_and_creates_nothing(bus):
         assert not [topic for topic in admin.list_topics() if topic.startswith(typo)]
     with pytest.raises(BrokerError, match="has ever used the prefix"):
         bus.client.forget("ann")
+
+
+def test_the_probe_changes_when_a_topic_is_made_again_and_not_before(bus):
+    async def answers():
+        probe = TopicProbe(bus.settings)
+        await probe.client.bootstrap()
+        found = [await probe.ask(["events"])]
+        await asyncio.to_thread(load, bus, LOG[:10])
+        found.append(await probe.ask(["events"]))
+        remake(bus, "events")
+        await asyncio.to_thread(load, bus, LOG[:10])
+        found.append(await probe.ask(["events"]))
+        await probe.client.close()
+        return found
+
+    with administering(bus.settings) as admin:
+        create_topics(admin, bus.settings)
+    load(bus, LOG[:100])
+    first, same, remade = asyncio.run(answers())
+    assert first == same != remade
+    assert len(first) == len(remade)

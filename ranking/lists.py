@@ -3,8 +3,7 @@
 The lists share one request and one set of candidates, so rules are compiled and applied once for all of them.
 """
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -23,9 +22,10 @@ from slatepace.ranking.objectives import OBJECTIVES
 from slatepace.ranking.point import front_for, point_for, prices_at
 from slatepace.ranking.preference import preference_for
 from slatepace.ranking.query import Query
-from slatepace.ranking.rules import Rule
+from slatepace.ranking.rulebook import rules_for
 from slatepace.ranking.score import adds_to_given_scores
-from slatepace.ranking.screen import blocks_of, removed_ids, screen, waiting_ids
+from slatepace.ranking.screen import removed_for_user, removed_ids, screen, waiting_ids
+from slatepace.schemas.fields import plain_name
 from slatepace.state.records import User
 from slatepace.state.snapshot import Snapshot
 from slatepace.state.user import group_of
@@ -58,65 +58,84 @@ class ListRanker:
             arrays.classes.labels,
             np.zeros(candidates.size, np.int8),
         )
-        self._removes_by_user = any(type(rule).removes is not Rule.removes for rule in self._rules.rules)
+        self._versions = [
+            (version, version.by_place(), rules_for(query, version.table, only_screening=True))
+            for version in candidates.versions()
+        ]
+
+    @property
+    def fields_read(self) -> set[str]:
+        """The plain names of the candidates' own fields that a slate may depend on."""
+        for_users = {"author", plain_name(self.query.policy.hide_own or "author")}
+        return for_users | (own.fields_read if (own := self._candidates.own_table) else set())
 
     @property
     def is_usable(self) -> bool:
         """False if a slate would depend on the one before, on its request's id, or on the other lists."""
         policy, request, own = self.query.policy, self.query.request, self._candidates.own_table
         is_serial = self._rules.paced or policy.preferences.learn_from_outcomes or request.rows
-        is_personal = policy.hide_own or request.events or adds_to_given_scores(self._snapshot.items)
+        is_personal = request.events or adds_to_given_scores(self._snapshot.items)
         is_special = policy.new_items.explore_share or policy.decoder != "default"
         return not (is_serial or is_personal or is_special or (own and own.compares_rows))
 
-    def takes(self, user: User) -> bool:
-        """False if items are removed for this user by their fields."""
-        blocks = user.negative_feedback and any(blocks_of(user, self._candidates.catalogue))
-        return not (blocks or self._removes_by_user)
+    def rank(
+        self, lists: ScoredLists, numbers: Ints, users: dict[int, tuple[str, User]], sample: int
+    ) -> ListSlates:
+        """The lists with these `numbers`. It keeps the pools of the first `sample` lists of each group.
 
-    def rank(self, lists: ScoredLists, numbers: Ints, users: dict[int, User], sample: int) -> ListSlates:
-        """The lists with these `numbers`. `users` has the known ones, by their turn among those.
-
-        It keeps the pools of the first `sample` lists of each group.
+        `users` has an id and a record for the lists that need them, by their turn among those.
         """
         request, policy = self.query.request, self.query.policy
         queries = {
-            turn: self.query._replace(user=user, group=request.group or group_of(user))
-            for turn, user in sorted(users.items())
+            turn: self.query._replace(
+                request=request.model_copy(update={"user_id": user_id}) if policy.hide_own else request,
+                user=user,
+                group=request.group or group_of(user),
+            )
+            for turn, (user_id, user) in sorted(users.items())
         }
         own, prices = self._own_states(queries, len(numbers)), np.empty((len(numbers), len(OBJECTIVES)))
         prices[:] = self._prices(self.query)
         for turn, query in queries.items():
-            prices[turn] = self._prices(query)
+            if query.user.user_id:
+                prices[turn] = self._prices(query)
         terms = self._rules.limits(request.k), request.k, self._most, float(policy.relevance_budget)
         places, measures = decode_lists(lists[:], numbers, self._table, own[:], prices, terms)
-        for turn in np.flatnonzero(places[:, 0] < 0).tolist():
-            if pool := self._pool(lists, int(numbers[turn]), own, turn):
+        samples, counts = [], Counter[str]()
+        for turn, is_done in enumerate((places[:, 0] >= 0).tolist()):
+            query = queries.get(turn, self.query)
+            is_wanted = counts[query.group] < (sample if policy.relevance_budget else 0)
+            if (is_done and not is_wanted) or not (pool := self._pool(lists, int(numbers[turn]), own, turn)):
+                continue
+            if is_wanted:
+                samples.append((query, pool))
+                counts[query.group] += 1
+            if not is_done:
                 [decoded] = loop.decode([pool], prices[[turn]], loop.DECODERS[policy.decoder])
                 places[turn, : len(decoded.rows)] = pool.items[decoded.rows]
                 measures[turn] = measure(pool, decoded.rows[None])[0]
-        by_group = defaultdict[str, list[int]](list)
-        for turn in np.flatnonzero(places[:, 0] >= 0).tolist() if sample and policy.relevance_budget else ():
-            by_group[queries.get(turn, self.query).group].append(turn)
-        samples = [
-            (queries.get(turn, self.query), pool)
-            for turns in by_group.values()
-            for turn in turns[:sample]
-            if (pool := self._pool(lists, int(numbers[turn]), own, turn))
-        ]
         return ListSlates(places, measures, samples)
 
     def _own_states(self, queries: dict[int, Query], count: int) -> OwnStates:
-        ids, states, counts = list[str](), list[int](), np.zeros(count + 1, np.int64)
+        """What `screen` would bar or hold back for each user. Ids are looked up for all of them at once."""
+        turns, ids, states, by_fields = list[int](), list[str](), list[int](), list[tuple[int, np.ndarray]]()
         for turn, query in queries.items():
             asking = query, self._candidates, self._snapshot.items
-            barred: Sequence[str] = [item for _, own in removed_ids(*asking) for item in own]
-            waiting = waiting_ids(*asking)
+            barred, waiting = [item for _, own in removed_ids(*asking) for item in own], waiting_ids(*asking)
             ids += *barred, *waiting
+            turns += [turn] * (len(barred) + len(waiting))
             states += [BARRED] * len(barred) + [SHOWN] * len(waiting)
-            counts[turn + 1] = len(barred) + len(waiting)
-        places = self._candidates.places(ids)
-        return OwnStates(counts.cumsum(), np.maximum(places, 0), np.array(states, np.int8) * (places >= 0))
+            for version in self._versions:
+                for _, which in removed_for_user(query, *version):
+                    by_fields.append((turn, which.nonzero()[0] if which.dtype == bool else which))
+        for turn, own in by_fields:
+            turns += [turn] * len(own)
+        places = np.concatenate([self._candidates.places(ids), *(own for _, own in by_fields)])
+        raised = np.array(states + [BARRED] * (len(turns) - len(states)), np.int8) * (places >= 0)
+        order = np.argsort(owners := np.array(turns, np.int64), kind="stable")
+        return OwnStates(
+            owners[order].searchsorted(np.arange(count + 1)), places[order].clip(0), raised[order]
+        )
 
     def _prices(self, query: Query) -> Floats:
         if not (front := front_for(query, self._snapshot)):

@@ -22,6 +22,7 @@ from slatepace.schemas.fields import HOUR
 from slatepace.schemas.rules import Wait, wait_seconds
 from slatepace.state.catalogue import Catalogue
 from slatepace.state.item_arrays import ItemArrays
+from slatepace.state.item_table import ItemTable
 from slatepace.state.records import NEVER, User
 from slatepace.state.snapshot import Snapshot
 from slatepace.state.user import shown_since, skipped_since, taken_since
@@ -148,10 +149,6 @@ def _removed_by_fields(
 ) -> Iterator[tuple[str, Ints | Mask]]:
     """Each cause that depends on items' fields, with the candidates that it removes."""
     table = candidates.by_place()
-
-    def having(field: str, values: list[str]) -> Mask:
-        return table.field(field).has_any(values, table.rows)
-
     if candidates.own_table:
         yield UNAVAILABLE, candidates.own_table.is_unavailable(query.now)
     if bans := rules.bans:
@@ -161,13 +158,20 @@ def _removed_by_fields(
             yield bans.causes[cause], places[causes == cause]
     for match in filter(None, (query.request.filter, query.row.filter if query.row else None)):
         yield "filter", ~table.matching(match, query.now)
+    yield from removed_for_user(query, candidates, table, rules)
+
+
+def removed_for_user(
+    query: Query, candidates: CandidateSet, table: ItemTable, rules: RuleSet
+) -> Iterator[tuple[str, Ints | Mask]]:
+    """Those of the causes that also depend on who asks. `table` has the candidates' fields by place."""
     if query.user.negative_feedback:
         blocked, authors = blocks_of(query.user, candidates.catalogue)
         yield "block_author", candidates.places_among(blocked)
         if authors:
-            yield "block_author", having("author", authors)
+            yield "block_author", table.field("author").has_any(authors, table.rows)
     if query.policy.hide_own and query.request.user_id:
-        yield "hide_own", having(query.policy.hide_own, [query.request.user_id])
+        yield "hide_own", table.field(query.policy.hide_own).has_any([query.request.user_id], table.rows)
     for rule in rules.rules:
         if (capped := rule.removes(query, candidates)) is not None:
             yield rule.name, capped

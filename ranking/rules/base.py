@@ -68,7 +68,7 @@ class Rule:
         return None
 
     def removes(self, query: Query, candidates: CandidateSet) -> Ints | None:
-        """For screening: the places of the candidates that this user may not be given."""
+        """For screening: the places of the candidates that this user may not be given, by their record."""
         return None
 
 

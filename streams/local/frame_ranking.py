@@ -28,6 +28,8 @@ from slatepace.streams.local.pipeline import Pipeline
 # Fewer lists are not worth loading the compiled loop for.
 FEWEST_TOGETHER = 16
 
+Users = dict[int, tuple[str, User]]
+
 
 def rank_frame(frame: ScoreFrame[Any], shared: dict[str, Any], pipeline: Pipeline) -> Ints:
     """The places of each list's slate, padded with −1. `shared` are the fields of every request."""
@@ -36,7 +38,7 @@ def rank_frame(frame: ScoreFrame[Any], shared: dict[str, Any], pipeline: Pipelin
     request = request_of(shared | {"user_id": first_user, "candidates": []})
     pipeline.snapshot.check_surface(request)
     names = list(map(as_text, frame.users))
-    together, is_single = list[tuple[ListRanker, Ints, dict[int, User]]](), np.ones(len(names), bool)
+    together, is_single = list[tuple[ListRanker, Ints, Users]](), np.ones(len(names), bool)
     if len(names) >= FEWEST_TOGETHER and (candidates := _all_items(frame, pipeline)):
         pipeline.refresh_if_due(request)
         together = list(_lists_to_rank_together(frame, names, request, candidates, pipeline))
@@ -81,27 +83,26 @@ def _all_items(frame: ScoreFrame[Any], pipeline: Pipeline) -> CandidateSet | Non
 
 def _lists_to_rank_together(
     frame: ScoreFrame[Any], names: list[Any], request: Request, candidates: CandidateSet, pipeline: Pipeline
-) -> Iterator[tuple[ListRanker, Ints, dict[int, User]]]:
+) -> Iterator[tuple[ListRanker, Ints, Users]]:
     """For each arm: its ranker, the numbers of its lists, and the known users by their turn among those."""
     snapshot, by_variant = pipeline.snapshot, defaultdict[Variant, list[int]](list)
     surface, tables = snapshot.surface_for(request), [partition.tables for partition in pipeline.partitions]
     for number, name in enumerate(names):
         if type(name) is str and 0 < len(name) <= MAX_ID_LENGTH and name.isprintable():
             by_variant[surface.variant_of(name)].append(number)
-    queries = [Query.of(request, User(), snapshot, None, variant) for variant in by_variant]
+    nobodys = request.model_copy(update={"user_id": None})
+    queries = [Query.of(nobodys, User(), snapshot, None, variant) for variant in by_variant]
     rankers = [ListRanker(query, candidates, snapshot) for query in queries]
     if not (rankers := [ranker for ranker in rankers if ranker.is_usable]):
         return
-    is_regular = frame.regular_lists(
-        candidates.own_table.fields_read if candidates.own_table else ()
-    ).tolist()
+    is_regular = frame.regular_lists(set().union(*(ranker.fields_read for ranker in rankers))).tolist()
     for ranker in rankers:
-        numbers, users = list[int](), dict[int, User]()
-        for number in filter(is_regular.__getitem__, by_variant[ranker.query.variant]):
-            own = tables[partition_of_key(name := names[number], len(tables))]
+        numbers, users = list(filter(is_regular.__getitem__, by_variant[ranker.query.variant])), Users()
+        hides_own = ranker.query.policy.hide_own
+        for turn, name in enumerate(map(names.__getitem__, numbers)):
+            own = tables[partition_of_key(name, len(tables))]
             if request.personalize and own.has_user(name):
-                if not ranker.takes(user := own.peek_user(name)):
-                    continue
-                users[len(numbers)] = user
-            numbers.append(number)
+                users[turn] = name, own.peek_user(name)
+            elif hides_own:
+                users[turn] = name, ranker.query.user
         yield ranker, np.array(numbers, np.int64), users

@@ -27,7 +27,7 @@ POLICIES = {
     "arms": ({"experiment": "e", "arm": ARMS}, True),
     "cap": ({"frequency_cap": [{"name": "f", "max_impressions": 1, "period": "1d"}]}, True),
     "percentiles": ({"boost": [{"name": "b", "field": "margin", "lift": 0.5}]}, False),
-    "own items": ({"hide_own": "author"}, False),
+    "own items": ({"hide_own": "author"}, True),
     "paper": ({"decoder": "spdd-paper", "quota": [SHARE]}, False),
 }
 
@@ -40,6 +40,7 @@ def rows_of(rng):
             fields = {name: items[number][name] for name in ("item_id", "author", "tags", "categories")}
             row = fields | {"user_id": f"u{user}", "score": round(rng.random(), 2), "note": rng.random()}
             row |= {"margin": float(number % 9), "available": bool(number % 13)}
+            row |= {"author": f"u{number // 2 % USERS}"} if number % 2 == 0 else {}
             odd = ({"score": None}, {"tags": ["indie", "new"]}, {"author": None}, {"categories": ["c1"]})
             rows.append(row | (odd[rng.integers(4)] if user % 4 == 0 and rng.random() < 0.05 else {}))
     return rows

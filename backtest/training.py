@@ -36,10 +36,8 @@ def histories_of(log: Log, positive_types: Sequence[str], until: float) -> Histo
     """Each user's positive events before `until`. A retry counts once, as it does in the agents."""
     histories: Histories = defaultdict(list)
     seen = set[tuple[str, str]]()
-    for event in log.events():
-        if event.timestamp >= until:
-            break
-        if event.type in positive_types and event.user_id and event.item_id:
+    for event in log.index.events(-np.inf, until, positive_types):
+        if event.user_id and event.item_id:
             if event.event_id:
                 if (event.user_id, event.event_id) in seen:
                     continue

@@ -20,7 +20,6 @@ from slatepace.engine.hashing import stable_fraction
 from slatepace.files.log import open_log
 from slatepace.files.mapping import load_mapping
 from slatepace.files.policy import write_policy
-from slatepace.schemas.fields import DAY
 from slatepace.schemas.policy import Policy
 from timing import Row, table
 
@@ -71,8 +70,7 @@ def prepared(name, flags, commands):
         ids = sorted(each for each in log.index.item_ids() if stable_fraction("promoted", each) < 0.15)
         quota = {"name": "promoted", "match": {"item_id": ids}, "min_share": 0.3}
         write_policy(policy, Policy.model_validate({"quota": [quota]}))
-        # A day early, so that the clones' split is after it too.
-        until = split_time(log, Study(), None) - DAY
+        until = split_time(log, Study(), None)
         for command, model in zip(commands, models, strict=True):
             if not model.exists():
                 timed(command, "train", *events, *reading, "--until", until, "--epochs", 2, "--out", model)

@@ -1,5 +1,6 @@
 """`slatepace backtest`."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -67,6 +68,9 @@ def backtest(
     """Measure what each rule costs on a log, and write report.html, results.json and tuned-policy.toml."""
     if bool(events) == bool(broker or prefix or since or until):
         raise SettingsError("give either EVENTS, or --broker with any of --prefix, --since and --until")
+
+    # The matrices are small, and BLAS's idle threads would spin on the cores that the backtest uses itself.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
     from slatepace.backtest.report import write_findings
     from slatepace.backtest.study import Study, run_backtest

@@ -2,7 +2,10 @@
 
 import gc
 import multiprocessing
+import os
+import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, TypeVar
@@ -14,9 +17,18 @@ R = TypeVar("R")
 _work: Callable[[Any], Any]
 
 
-def _remember(work: Callable[[Any], Any]) -> None:
+def _start(work: Callable[[Any], Any]) -> None:
+    """A copy ends silently on Ctrl-C, and does not outlive a parent that is killed."""
     global _work
     _work = work
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def _run(item: Any) -> Any:
@@ -31,7 +43,7 @@ def in_processes(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         return
     # A copy that collected a dead database would wait for its threads for ever.
     gc.freeze()
-    processes = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _remember, (work,))
+    processes = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start, (work,))
     try:
         yield from processes.map(_run, items)
     finally:

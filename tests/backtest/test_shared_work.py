@@ -2,6 +2,8 @@
 
 import os
 import random
+import subprocess
+import sys
 
 import pytest
 
@@ -44,6 +46,19 @@ def test_work_goes_to_other_processes_and_its_errors_come_back(monkeypatch):
     assert [next(results) for _ in range(3)] == [(0, False), (1, False), (2, False)]
     with pytest.raises(SettingsError, match="three"):
         next(results)
+
+
+def test_no_process_outlives_a_killed_parent():
+    script = """if True:
+        import time
+        from slatepace.backtest import processes
+        processes.core_count = lambda: 2
+        list(processes.in_processes(lambda _: (print(flush=True), time.sleep(200)), range(2)))"""
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:
+        assert parent.stdout.read(2) == b"\n\n"
+        parent.kill()
+        # The pipe ends when the last process that holds it does.
+        assert parent.communicate(timeout=60)[0] == b""
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -17,6 +17,7 @@ from slatepace.cli.common import (
     print_lines,
     print_match_counts,
     progress_bars,
+    reuse_freed_memory,
 )
 from slatepace.cli.log_options import Columns, ItemsFile, MappingFile, PolicyFiles, RequestsFile, Sets
 from slatepace.schemas.errors import SettingsError
@@ -71,6 +72,7 @@ def backtest(
 
     # The matrices are small, and BLAS's idle threads would spin on the cores that the backtest uses itself.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    reuse_freed_memory()
 
     from slatepace.backtest.report import write_findings
     from slatepace.backtest.study import Study, run_backtest

@@ -6,7 +6,14 @@ from typing import Annotated
 import typer
 
 from slatepace.cli.bus_options import Broker, Prefix, Since, since_time
-from slatepace.cli.common import Device, Seed, from_flags, print_dead_letters, training_progress
+from slatepace.cli.common import (
+    Device,
+    Seed,
+    from_flags,
+    print_dead_letters,
+    reuse_freed_memory,
+    training_progress,
+)
 from slatepace.cli.log_options import Columns, ItemsFile, MappingFile, PolicyFile, RequestsFile, Sets
 from slatepace.schemas.errors import SettingsError
 
@@ -57,6 +64,7 @@ def train(
         bus = BusSettings.read(broker=broker, prefix=prefix)
         log = log_from_topics(bus, since_time(since), None, log.item_versions, with_requests=False)
     out.parent.mkdir(parents=True, exist_ok=True)
+    reuse_freed_memory()
     with training_progress(settings.epochs) as on_epoch:
         model = train_model(log, settings, rules, cutoff, on_epoch)
     save_model(out, model)

@@ -16,7 +16,7 @@ from support.workload import write_lines
 
 INDIE = Path(__file__).parents[1] / "examples" / "policies" / "indie.toml"
 # A simulated audience's visits, users and items, and how many of the shop's items `check` reads.
-LOGS = {"small": (200, 40, 400, 2000), "large": (3000, 300, 4000, 50_000)}
+LOGS = {"small": (200, 40, 400, 2000), "large": (1000, 200, 2000, 50_000)}
 REQUESTS_EACH = 15
 
 

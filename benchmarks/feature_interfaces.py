@@ -26,6 +26,8 @@ from support.api import Served
 from support.cluster import Bus, scratch_broker, until
 
 SURFACE = "feature"
+# The default limit on candidates, which each row of a page counts toward.
+MOST_OVER_HTTP = 10_000
 # Servers import the scorer of one's own from here.
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(Path(__file__).parent), os.getenv("PYTHONPATH")])
@@ -59,7 +61,7 @@ class Interface(ExitStack):
     """`run(requests, updates)` gives the CPU seconds that they took, and their answers as dicts."""
 
     # How many requests are run together, by the number of listed candidates.
-    TURN: ClassVar = {200: 32, 5000: 8, None: 24}
+    TURN: ClassVar = {200: 24, 5000: 8, None: 16}
 
     @classmethod
     @contextmanager
@@ -125,6 +127,10 @@ class Frames(InProcess):
 class Http(Interface):
     """`slatepace serve`, one call at a time."""
 
+    @staticmethod
+    def has(feature, size):
+        return Interface.has(feature, size) and feature.slates * (size.listed or 0) <= MOST_OVER_HTTP
+
     def _open(self, shop, model):
         self.served = self.enter_context(Served(shop.folder / uuid4().hex, *["--model", model] * bool(model)))
         for topic, messages in (("items", shop.items), ("events", shop.events)):
@@ -146,7 +152,7 @@ class Http(Interface):
 class Kafka(Interface):
     """One worker on a real broker. It is sent a burst, and timed until its last pacing event is out."""
 
-    TURN: ClassVar = {200: 64, 5000: 8, None: 64}
+    TURN: ClassVar = {200: 40, 5000: 5, None: 32}
 
     def _open(self, shop, model):
         self.bus = bus = self.enter_context(Bus(_broker().address, shop.folder / uuid4().hex))

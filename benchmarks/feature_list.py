@@ -83,7 +83,7 @@ FEATURES = {
     "new items near the top": quotas({"match": {"item_age": {"lt": "2d"}}, "min_count": 1, "top": 3}),
     "a pin": quotas({"match": {"item_id": FAVOURITES[40:]}, "position": 4}),
     "a sum": quotas({"sum": "value", "max_total": 220, "top": 10}),
-    "a sum that few slates of 40 meet": quotas({"sum": "value", "max_total": 200}, is_dear=True),
+    "a sum that few slates of 40 meet": quotas({"sum": "value", "max_total": 200}),
     "three quotas": quotas(SHARE, PER_AUTHOR, DEAR),
     "quotas in conflict": quotas(*(tag(n) | {"min_share": 0.9} for n in range(3)), PER_AUTHOR, is_dear=True),
     "the paper's decoder": Feature({"decoder": "spdd-paper"} | rules("quota", SHARE)),
@@ -110,7 +110,7 @@ FEATURES = {
     "a user with a full record": Feature(fields=(), users="heavy"),
     "a history of 50": Feature(request={"history": FAVOURITES}, fields=()),
     "an anchor": removal("anchor", anchor=FAVOURITES[7])._replace(fields=()),
-    "an event in the request": Feature(request={"events": [EVENT]}, users="active"),
+    "an event in the request": Feature(request={"events": [EVENT]}),
     "a page of five rows": Feature(request={"rows": ROWS}, shows=lambda answer: answer["rows"], slates=5),
     "why, for 10 items": Feature(
         rules("quota", SHARE), {"why": FAVOURITES[:10]}, lambda answer: answer["why"]

@@ -35,7 +35,7 @@ SIZES = {"small": Size(200, 10), "large": Size(5000, 40), "catalogue": Size(None
 class Shop:
     def __init__(self, seed, folder):
         self.seed, self.folder, self._rng = seed, folder, np.random.default_rng(seed)
-        self.items = self._items()
+        self.items, self._written = self._items(), {}
         self.events = [event for user in range(USERS) for event in self._events(f"u{user}", EVENTS_EACH)]
         self.events += [event for user in range(4) for event in self._events(f"heavy{user}", HEAVY_EVENTS)]
         self._lists = {size: [self._list(size.listed) for _ in range(LISTS)] for size in SIZES.values()}
@@ -82,7 +82,10 @@ class Shop:
             item = self.items[number] | {"score": score}
             return {name: item[name] for name in ("item_id", *fields)} if fields else item["item_id"]
 
-        return [pairs and [candidate(*pair) for pair in pairs] for pairs in self._lists[size]]
+        if (size, fields) not in self._written:
+            lists = [pairs and [candidate(*pair) for pair in pairs] for pairs in self._lists[size]]
+            self._written[size, fields] = lists
+        return self._written[size, fields]
 
     @cached_property
     def sasrec(self):

@@ -27,6 +27,8 @@ COMMANDS, LIMIT = "commands", 3
 DEAR_SHARE = 1 / 16
 # A rule over traffic samples every request until it is this old, and then half of them at most.
 SETTLING_REQUESTS = 400
+# On the catalogue it gets this many times the turns, so that one solve does not outweigh its requests.
+PACED_TURNS = 4
 
 
 class Side:
@@ -69,7 +71,8 @@ def time_features(kind, shop, features, sizes, turns):
                     ours = Side(interface, shop, feature, size, SURFACE)
                     # The first request compiles the policy's rules.
                     ours.run(1)
-                    for side in (plain, ours) * turns:
+                    more = PACED_TURNS if feature.is_paced and not size.listed else 1
+                    for side in (plain, ours) * turns * more:
                         side.take_turn()
                     assert ours.has_shown, f"no answer showed {name}, on {size}"
                     times[size] = fmean(ours.turns), fmean(plain.turns) * feature.slates

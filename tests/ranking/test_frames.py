@@ -157,3 +157,13 @@ def test_many_values_are_numbered_by_their_first_rows():
     numbers, firsts = numbered(pl.Series(values))
     assert firsts.tolist() == sorted(np.unique(values, return_index=True)[1])
     assert (values[firsts][numbers] == values).all()
+
+
+def test_each_user_loses_only_their_own_item(together):
+    rows = [
+        {"user_id": f"u{user}", "item_id": item, "score": -item, "author": f"u{item}"}
+        for user in range(20)
+        for item in range(3)
+    ]
+    slates = Ranker({"hide_own": "author"}).rank_frame(pl.DataFrame(rows), k=2)
+    assert slates["item_id"].to_list() == [1, 2, 0, 2] + [0, 1] * 18 and together == [20]

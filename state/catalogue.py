@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from itertools import repeat
 
 import numpy as np
@@ -28,6 +29,11 @@ IDLE_BEFORE_FREED = 30 * DAY
 
 def _description(item: Item | None) -> object:
     return item and (item.title, item.categories, item.tags, item.author)
+
+
+@lru_cache(1024)
+def _shared(names: frozenset[str]) -> set[str]:
+    return set(names)
 
 
 def looked_up(ids: Iterable[str], numbers: Mapping[str, int]) -> Ints:
@@ -116,6 +122,8 @@ class Catalogue(ItemTable):
     def put(self, item: Item) -> None:
         oldest = self.oldest_accepted(item.item_id)
         if oldest is None or item.updated_at is None or item.updated_at >= oldest:
+            # A set of its own is a third of an item's memory.
+            object.__setattr__(item, "__pydantic_fields_set__", _shared(frozenset(item.model_fields_set)))
             self._replace(self.intern(item.item_id), item, UNAVAILABLE if item.available is False else LISTED)
             self._relisted_from.pop(item.item_id, None)
             if not self.has_listings:

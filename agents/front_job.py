@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.decoding.pool import Pool
 from slatepace.engine.fronts.build import Points, price_front, slate_front
-from slatepace.engine.fronts.prices import measured_at, share_kept
+from slatepace.engine.fronts.prices import promised_at, share_kept
 from slatepace.engine.hashing import stable_generator
 from slatepace.ranking.objectives import OBJECTIVES
 from slatepace.schemas.outputs import Front, FrontPoint
@@ -15,8 +16,8 @@ from slatepace.schemas.outputs import Front, FrontPoint
 WARM_POINTS = 12
 # The search reads at most this many pools.
 SEARCHED = 48
-# Each objective's best prices are also offered at these shares, for a demand that is worth only a little.
-MODEST = (0.15, 0.3, 0.6)
+# Shares of the prices found, for a demand that is worth only a little.
+MODEST = (0.05, 0.15, 0.4)
 
 
 class FrontJob(NamedTuple):
@@ -63,12 +64,9 @@ def build(job: FrontJob) -> Front:
     searched = job.pools[:: -max(len(job.pools) // SEARCHED, 1)][:SEARCHED]
     priced = price_front(searched, objectives, job.budget, rng, warm_start)
     if len(priced.genomes) > 1:
-        extremes = priced.genomes[np.unique(priced.measures[:, objectives].argmax(axis=0))]
-        genomes = np.concatenate(
-            [priced.genomes, *(share * extremes[extremes.any(axis=1)] for share in MODEST)]
-        )
+        genomes = np.concatenate([priced.genomes, *_modest(priced, objectives, rng)])
         # The search keeps what was lucky on its own pools, so promises are measured on all of them.
-        priced = Points(genomes, measured_at(job.pools, genomes))
+        priced = Points(genomes, promised_at(job.pools, genomes))
     points = _described(priced, job.objectives)
     for point, prices in zip(points, priced.genomes.tolist(), strict=True):
         point.prices = {OBJECTIVES[index]: prices[index] for index in job.objectives}
@@ -79,6 +77,16 @@ def build(job: FrontJob) -> Front:
             point.slate = [job.slate_ids[row] for row in rows]
             points.append(point)
     return job.draft.model_copy(update={"points": points})
+
+
+def _modest(priced: Points, objectives: Ints, rng: np.random.Generator) -> list[Floats]:
+    """Each objective's best prices at every share in MODEST, and half of the others at a share in between."""
+    extremes, mixes = (
+        priced.genomes[np.unique(priced.measures[:, objectives].argmax(axis=0))],
+        priced.genomes[1::2],
+    )
+    shares = np.exp(rng.uniform(np.log(MODEST[0]), np.log(MODEST[-1]), (len(mixes), 1)))
+    return [*(share * extremes[extremes.any(axis=1)] for share in MODEST), shares * mixes]
 
 
 def _described(points: Points, objectives: list[int]) -> list[FrontPoint]:

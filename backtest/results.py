@@ -76,6 +76,7 @@ class Promise(BaseModel):
     objective: str
     promised: float
     served: float
+    slates: int
 
 
 class Steadiness(BaseModel):

@@ -60,9 +60,11 @@ class SteadinessProbe:
         served = dict(zip(MEASURES, (priced - unpriced).T, strict=True))
         promised = np.array([self._promised[visit.request.request_id] for visit in steered]).T
         promises = [
-            Promise(objective=name, promised=lifts[lifts > 0].mean(), served=served[name][lifts > 0].mean())
-            for name, lifts in zip(self._objectives, promised, strict=True)
-            if (lifts > 0).any()
+            Promise(
+                objective=name, promised=lifts[on].mean(), served=served[name][on].mean(), slates=on.sum()
+            )
+            for name, lifts, on in zip(self._objectives, promised, promised > 0, strict=True)
+            if on.any()
         ]
         nudged, opposite = np.mean(self._changes, axis=0)
         return Steadiness(nudged=nudged, opposite=opposite, promises=promises)

@@ -19,6 +19,8 @@ MUTATION, RESCALING = 0.15, 0.6
 HIGHEST_PRICE = 50.0
 # The most work to decode a sample at one row of prices. A front takes about 250 rows.
 SAMPLE_WORK, MOST_SKIPPED = 2_000_000, 3
+# A lift whose square is under this many times its variance is promised as none.
+DOUBT = 2.0
 
 
 def affordable_sample(pools: Sequence[Pool]) -> list[Pool]:
@@ -50,6 +52,18 @@ def deviations(pools: Sequence[Pool]) -> Floats:
 def measured_at(pools: Sequence[Pool], prices: Floats) -> Floats:
     """For each row of prices, the mean over pools of each objective and of relevance."""
     return np.asarray(np.mean(spread(lambda pool: measure(pool, slates_at(pool, prices)), pools), axis=0))
+
+
+def promised_at(pools: Sequence[Pool], prices: Floats) -> Floats:
+    """As `measured_at`, but an objective's change from the first row shrinks as far as it may be chance.
+
+    Of many noisy points, the one that gets picked is otherwise one that was lucky on this sample.
+    """
+    measures = np.array([measure(pool, slates_at(pool, prices)) for pool in pools])
+    means, changes = measures.mean(axis=0), (measures - measures[:, :1])[..., :-1]
+    lifts, noise = changes.mean(axis=0), DOUBT * changes.var(axis=0) / len(pools)
+    means[:, :-1] = means[0, :-1] + lifts * np.maximum(1 - noise / np.maximum(lifts**2, 1e-30), 0)
+    return np.asarray(means)
 
 
 def share_kept(relevance: Floats, unpriced: float) -> Floats:

@@ -6,8 +6,8 @@ from slatepace.engine.arrays import Floats
 from slatepace.engine.fronts.build import SUBPROBLEMS
 from slatepace.engine.fronts.moead import tchebycheff, weight_vectors
 
-# A lift grows as the root of what it spends, so a demand of d buys about the share d of the most lift.
-SPENDING_COST = 0.5
+# A lift grows as the root of what it spends, so a demand of d buys nearly the share d of the most lift.
+SPENDING_COST = 0.6
 
 
 class PointSelector:
@@ -20,10 +20,12 @@ class PointSelector:
         ideal = values[np.isfinite(missing)].max(axis=0)
         reach = np.maximum(ideal - values[0], 0.25 * (ideal - values.min(axis=0)))
         self._shortfalls = np.where(reach > 1e-9, (ideal - values[self._points]) / np.maximum(reach, 1e-9), 0)
-        self._spent = (1 - kept[self._points]) / max(budget, 1e-9)
+        # Against the dearest point and not the budget, most of which short lists cannot spend.
+        spent = 1 - kept[self._points]
+        self._spent = spent / max(spent.max(), 1e-9)
 
     def best_net_gain(self, demands: Floats) -> int:
-        """Spends only as far as the demands outweigh the cost. A demand of 1 is worth the whole budget."""
+        """Spends only as far as the demands outweigh the cost."""
         return int(self._points[np.argmin(self._shortfalls @ demands + SPENDING_COST * self._spent)])
 
     def best_weighted_sum(self, weights: Floats) -> int:

@@ -94,12 +94,10 @@ def test_every_method_does_what_it_is_for(findings):
 def test_preferences_are_steady_and_the_front_keeps_its_promise(findings):
     steadiness = findings.results.steadiness
     assert steadiness.nudged < 0.06 < 0.2 < steadiness.opposite
-    # On so small a log one objective's lift is noisy, and their sum is not.
-    promised, served = np.array([(each.promised, each.served) for each in steadiness.promises]).T
-    assert served.sum() == pytest.approx(promised.sum(), rel=0.2)
-    # The default policy leaves alone what nobody asks for.
-    is_moved = promised > promised.max() / 10
-    assert is_moved.sum() >= 2 and (served > 0.8 * promised)[is_moved].all()
+    # The mean of a few slates is too noisy to judge.
+    promises = [each for each in steadiness.promises if each.slates >= 30]
+    assert len(promises) >= 2
+    assert [each.served for each in promises] == pytest.approx([each.promised for each in promises], rel=0.2)
 
 
 def test_two_policies_are_compared(simulated):

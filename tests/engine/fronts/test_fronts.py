@@ -11,7 +11,8 @@ from slatepace.engine.decoding.paced import slates_at
 from slatepace.engine.fronts.build import price_front, slate_front
 from slatepace.engine.fronts.moead import weight_vectors
 from slatepace.engine.fronts.pareto import crowding_distances, is_nondominated
-from slatepace.engine.fronts.selection import PointSelector
+from slatepace.engine.fronts.prices import measured_at, promised_at
+from slatepace.engine.fronts.selection import SPENDING_COST, PointSelector
 
 OBJECTIVES = np.arange(3)
 
@@ -108,3 +109,25 @@ def test_a_large_pools_front_holds_the_best_slate_for_each_objective():
     assert found.measures[:, [0, 1, 3]].max(axis=0) == pytest.approx(
         np.sort(allowed, axis=0)[-5:].mean(axis=0), rel=0.002
     )
+
+
+def test_a_lift_that_is_chance_is_seldom_promised_and_a_real_one_is_kept():
+    """Only the first trait has a price, and the second is independent of it."""
+    rng, prices = np.random.default_rng(0), np.array([[0, 0, 0], [0.5, 0, 0]])
+    samples = [[random_pool(rng, 30, 5) for _ in range(40)] for _ in range(25)]
+    measured, promised = (
+        np.array([np.diff(at(pools, prices), axis=0)[0] for pools in samples])
+        for at in (measured_at, promised_at)
+    )
+    assert promised[:, 0].mean() == pytest.approx(measured[:, 0].mean(), rel=0.1)
+    assert (measured[:, 1] != 0).all() and (promised[:, 1] == 0).mean() > 0.7
+    assert promised[:, -1] == pytest.approx(measured[:, -1])
+
+
+@pytest.mark.parametrize("budget", [0.02, 0.5])
+def test_a_demand_buys_its_share_of_the_lift_whatever_is_left_of_the_budget(budget):
+    lifts = np.linspace(0, 1, 101)
+    selector = PointSelector(lifts[:, None], 1 - 0.02 * lifts**2, budget, np.zeros(1))
+    for demand in (0, 0.3, 0.9, 5):
+        best = min(demand / (2 * SPENDING_COST), 1)
+        assert lifts[selector.best_net_gain(np.array([demand]))] == pytest.approx(best, abs=0.01)

@@ -7,14 +7,16 @@ from scipy.optimize import Bounds, minimize
 
 from slatepace.backtest.choices import Choice
 from slatepace.engine.arrays import Floats, Ints
-from slatepace.engine.relevance import OF_MODEL, TERMS, Setting, default_weights
+from slatepace.engine.relevance import OF_MODEL, TERMS, Setting, fitted_setting, weights_of
 from slatepace.engine.tastes import TASTE_TERMS, WEIGHT_BESIDE_A_MODEL, taste_key, taste_weights
 
 FEWEST_CHOICES = 5
 # The defaults count for about this many requests. Tastes' terms are small, so their weights get more room.
 PRIOR_STRENGTH, TASTE_PRIOR_STRENGTH = 2.0, 0.1
 # Only the head of a list is served, so the choice among the best HEAD counts most.
-HEAD, WHOLE_LIST_SHARE = 30, 0.1
+HEAD, WHOLE_LIST_SHARE = 30, 0.02
+# The fit is blind to sameness, and whole tastes for categories narrow a slate more than objectives can mend.
+CATEGORY_SHARE = 0.5
 # For a caller's scores: the share of requests that tastes are tried on, and the gain needed in errors.
 HELD_OUT, FEWEST_HELD_OUT, LEAST_ERRORS = 1 / 3, 30, 2.0
 
@@ -23,7 +25,7 @@ def softmax_fit(
     choices: Sequence[Choice], prior: Floats, strengths: Floats, bounds: Bounds, start: Floats
 ) -> Floats:
     """Maximum likelihood for a softmax over each request's candidates, pulled gently toward the prior."""
-    terms, stands_for, chosen = (np.concatenate(parts) for parts in zip(*choices, strict=True))
+    terms, stands_for, chosen = map(np.concatenate, zip(*(choice[:3] for choice in choices), strict=True))
     sizes = [len(choice.chosen) for choice in choices]
     starts, owners = np.cumsum([0, *sizes[:-1]]), np.repeat(np.arange(len(sizes)), sizes)
     hits = np.add.reduceat(chosen, starts)
@@ -60,7 +62,7 @@ def fitted_weights(choices: Sequence[Choice], prior: Floats) -> Floats:
     choices = [choice._replace(terms=choice.terms[:, used]) for choice in choices]
     given = prior[used], strengths[used], Bounds(lowest[used], highest[used])
     first = softmax_fit(choices, *given, prior[used])
-    heads = [_head(choice, first) for choice in choices]
+    heads = [choice.head(first, HEAD) for choice in choices]
     wholes = [choice._replace(chosen=WHOLE_LIST_SHARE * choice.chosen) for choice in choices]
     weights[used] = softmax_fit([*heads, *wholes], *given, first)
     return weights
@@ -73,12 +75,6 @@ def _varying(choices: Sequence[Choice]) -> Ints:
     )
 
 
-def _head(choice: Choice, weights: Floats) -> Choice:
-    order = np.argsort(-(choice.terms @ weights), kind="stable")
-    ahead = choice.stands_for[order].cumsum() - choice.stands_for[order]
-    return Choice(*(part[order[ahead < HEAD]] for part in choice))
-
-
 def _over_given_scores(choices: Sequence[Choice], prior: Floats) -> Floats | None:
     """Weights that leave a caller's scores their scale, if they clearly do better on the newest requests."""
     column = OF_MODEL.start
@@ -89,10 +85,15 @@ def _over_given_scores(choices: Sequence[Choice], prior: Floats) -> Floats | Non
     choices = [choice._replace(terms=choice.terms / units) for choice in choices]
     tried = fitted_weights(choices[:-held_out], prior)
     gains = np.array([_gain(choice, tried) - _gain(choice, prior) for choice in choices[-held_out:]])
-    if gains.mean() <= LEAST_ERRORS * gains.std() / np.sqrt(len(gains)):
+    if not is_clear(gains):
         return None
     weights = fitted_weights(choices, prior) / units
     return weights / weights[column] if weights[column] > 0 else None
+
+
+def is_clear(gains: Floats) -> bool:
+    """Whether some requests' mean gain is more than chance."""
+    return bool(gains.mean() > LEAST_ERRORS * gains.std() / np.sqrt(len(gains)))
 
 
 def _gain(choice: Choice, weights: Floats) -> float:
@@ -101,16 +102,23 @@ def _gain(choice: Choice, weights: Floats) -> float:
     return float(choice.chosen[order] @ (1 / np.log2(1 + choice.stands_for[order].cumsum())))
 
 
+def weights_in(blend: Mapping[str, float], setting: Setting, fields: Sequence[str]) -> Floats:
+    """The weight of each of a choice's terms."""
+    usual = 0.0 if setting == "scored" else WEIGHT_BESIDE_A_MODEL
+    tastes = taste_weights(blend, fitted_setting(blend, setting) or setting, fields, usual)
+    return np.append(weights_of(blend, setting), tastes)
+
+
 def fit_blend(choices: Mapping[Setting, Sequence[Choice]], fields: Sequence[str]) -> dict[str, float]:
     """The weights for each setting with enough choices. A taste that they say nothing of gets none."""
     blend: dict[str, float] = {}
     for setting, own in sorted(choices.items()):
-        usual = 0.0 if setting == "scored" else WEIGHT_BESIDE_A_MODEL
-        prior = np.append(default_weights(setting), taste_weights({}, setting, fields, usual))
+        prior = weights_in({}, setting, fields)
         fit = _over_given_scores if setting == "scored" else fitted_weights
         if len(own) >= FEWEST_CHOICES and (weights := fit(own, prior)) is not None:
             names = [f"{setting}.{term}" for term in TERMS]
             names += [taste_key(setting, field, term) for field in fields for term in TASTE_TERMS]
+            weights[np.char.startswith(names, f"{setting}.categories.")] *= CATEGORY_SHARE
             kept = np.union1d(np.arange(len(TERMS)), _varying(own)).tolist()
             blend |= {names[column]: float(f"{weights[column]:.5g}") for column in kept}
     return blend

@@ -1,7 +1,7 @@
 """What users chose among which candidates, as tables of relevance's terms."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ from slatepace.engine.relevance import (
 from slatepace.engine.tastes import TASTE_TERMS
 from slatepace.files.log import Log
 from slatepace.ranking.blend import arrivals, item_terms
+from slatepace.ranking.candidates import NOWHERE
 from slatepace.ranking.interactions import reactions_of, repeats_of
 from slatepace.ranking.score import ScoredCandidates
 from slatepace.ranking.tastes import profile_of
@@ -35,17 +36,29 @@ from slatepace.streams.local.timeline import as_it_happened
 LEADERS, OTHERS = 150, 150
 # The weight of every taste in a second list of leaders, since fitted tastes may be stronger than today's.
 KEEN = 3.0
+# The weights that pick the leaders are fitted after this many choices, and whenever those have quadrupled.
+FIRST_FIT = 25
 
 
 class Choice(NamedTuple):
     """Some of a request's candidates: their terms, how many each stands for, and each hit's weight.
 
     The hits of one request say more than one hit, but less than as many separate requests would.
+    `history` and `model_items` are in the model's indices, and empty if it was not asked.
     """
 
     terms: Floats
     stands_for: Floats
     chosen: Floats
+    history: Ints = NOWHERE
+    model_items: Ints = NOWHERE
+
+    def head(self, weights: Floats, length: int) -> "Choice":
+        """The candidates that these weights put among the request's first `length`, best first."""
+        order = np.argsort(-(self.terms @ weights), kind="stable")
+        rows = order[self.stands_for[order].cumsum() - self.stands_for[order] < length]
+        items = self.model_items[rows] if len(self.model_items) else NOWHERE
+        return Choice(self.terms[rows], self.stands_for[rows], self.chosen[rows], self.history, items)
 
 
 def terms_of(scored: ScoredCandidates, places: Ints) -> Floats:
@@ -91,14 +104,23 @@ def choice_of(scored: ScoredCandidates, visit: Visit, rng: np.random.Generator) 
     drawn = rng.choice(rest, min(len(rest), OTHERS), replace=False)
     places = np.concatenate([np.flatnonzero(is_open & is_certain), drawn])
     stands_for = np.where(is_certain[places], 1.0, len(rest) / max(len(drawn), 1))
-    return Choice(terms_of(scored, places), stands_for, np.isin(places, hits) / np.sqrt(len(hits)))
+    asked = (scored.model.history, scored.model_items(places)) if scored.model else (NOWHERE, NOWHERE)
+    return Choice(terms_of(scored, places), stands_for, np.isin(places, hits) / np.sqrt(len(hits)), *asked)
 
 
 def choices_in(
-    log: Log, model: Model, visits: Sequence[Visit], policy: Policy, seed: int
+    log: Log,
+    model: Model,
+    visits: Sequence[Visit],
+    policy: Policy,
+    seed: int,
+    fit: Callable[[Mapping[Setting, Sequence[Choice]]], dict[str, float]],
 ) -> dict[Setting, list[Choice]]:
-    """Replays the log, and notes each visit's choice before its events are known. Of the policy, only what
-    shapes tastes is read."""
+    """Replays the log, and notes each visit's choice before its events are known.
+
+    Of the policy, only what shapes tastes is read. The blend is `fit` along the way, so that the leaders
+    are the candidates that will be served and not the bare model's.
+    """
     visit_of, rng = {each.request.request_id: each for each in visits}, np.random.default_rng(seed)
     choices: dict[Setting, list[Choice]] = defaultdict(list)
 
@@ -110,6 +132,9 @@ def choices_in(
     bare = Policy(relevance_budget=0, feedback=0, pacing_sample=0, scores=policy.scores)
     bare = bare.changed(tastes=policy.tastes, preferences=preferences)
     messages = as_it_happened(before_their_events(log.events(), visits), log.item_versions, hides_future=True)
-    for _ in Pipeline(model, [bare], partitions=1, watcher=watch).feed(messages):
-        pass
+    pipeline, due = Pipeline(model, [bare], partitions=1, watcher=watch), FIRST_FIT
+    for _ in pipeline.feed(messages):
+        if due <= (count := sum(map(len, choices.values()))) < len(visits) / 2:
+            card, due = model.card.model_copy(update={"blend": fit(choices)}), 4 * count
+            pipeline.snapshot.put_model(Model(model.scorer, card))
     return choices

@@ -3,12 +3,14 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from slatepace.agents.preference import history_entry
 from slatepace.backtest.blend import fit_blend
 from slatepace.backtest.choices import choices_in
+from slatepace.backtest.feedback import best_feedback
 from slatepace.backtest.visits import VisitSettings, logged_requests, session_starts, with_outcomes
 from slatepace.engine.arrays import Ints
 from slatepace.engine.models.scorer import Model
@@ -105,6 +107,8 @@ def train_model(
     if len(visits) >= FEWEST_BLEND_REQUESTS and any(len(history) > 1 for history in early_histories):
         early = train_sasrec(early_histories, early_items, settings, on_epoch)
         visits.sort(key=lambda visit: visit.time)
-        choices = choices_in(log, Model(early, card), visits, policy, settings.seed)
-        card.blend = fit_blend(choices, policy.tastes.all_fields)
+        fit = partial(fit_blend, fields=policy.tastes.all_fields)
+        choices = choices_in(log, Model(early, card), visits, policy, settings.seed, fit)
+        card.blend = fit(choices)
+        card.feedback = best_feedback(Model(early, card), choices, policy.tastes.all_fields)
     return Model(train_sasrec(*as_indices(histories), settings, None if early else on_epoch, early), card)

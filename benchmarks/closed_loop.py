@@ -61,9 +61,8 @@ def main():
     model = train_model(log, TrainSettings(width=32, blocks=1))
 
     def run(stated=None, **keys):
-        policy = Policy(
-            **{"relevance_budget": flags.budget, "pacing_sample": 0, "front_period": "10d"} | keys
-        )
+        spending = {"relevance_budget": flags.budget, "selection": "weighted-sum"}
+        policy = Policy(pacing_sample=0, front_period="10d", **spending | keys)
         return serve(audience, log, model, policy, flags.days, stated)
 
     globally = [run(lambda audience, weights=weights: [weights] * flags.users) for weights in GLOBAL_WEIGHTS]

@@ -93,21 +93,27 @@ def sum_rows(matrix: tuple, rows: Ints, weights: Floats) -> tuple[Ints, Floats]:
     Here and below, a row that the matrix lacks has no labels. A plain tuple passes quicker than a named one.
     """
     fields, starts, labels, values = matrix[:4]
-    slots, found, count = np.zeros(len(fields), np.int32), np.empty(len(fields), np.int32), 0
+    entries = 0
     for row in rows:
-        if 0 <= row < len(starts) - 1:
-            for entry in range(starts[row], starts[row + 1]):
-                if not slots[labels[entry]]:
-                    found[count], count = labels[entry], count + 1
-                    slots[labels[entry]] = count
-    sums = np.zeros((count, weights.shape[1]))
+        entries += starts[row + 1] - starts[row] if 0 <= row < len(starts) - 1 else 0
+    slots, found, count = (
+        np.zeros(len(fields), np.int32),
+        np.empty(min(entries, len(fields)) + 1, np.int32),
+        0,
+    )
+    sums = np.zeros((len(found), weights.shape[1]))
     for index, row in enumerate(rows):
         if 0 <= row < len(starts) - 1:
-            for entry in range(starts[row], starts[row + 1]):
-                slot, value = slots[labels[entry]] - 1, float(values[entry])
+            for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+                # Whether a label is new cannot be predicted, so nothing branches on it.
+                label, value = np.uint32(labels[entry]), float(values[entry])
+                found[count], is_new = label, int(slots[label] == 0)
+                count += is_new
+                slots[label] += is_new * count
+                slot = np.uint32(slots[label] - 1)
                 for column in range(weights.shape[1]):
                     sums[slot, column] += value * weights[index, column]
-    return found[:count].copy(), sums
+    return found[:count], sums[:count]
 
 
 @compiled
@@ -144,7 +150,7 @@ def products_by_field(matrix: tuple, labels: Ints, weights: Floats, rows: Ints, 
 def strongest_labels(
     matrix: tuple, labels: Ints, weights: Floats, rows: Ints, count: int
 ) -> tuple[Ints, Floats]:
-    """For each of these rows, the labels that add or take most, and how much. What is left over is 0."""
+    """For each of these rows, the labels that add or take most, and how much to six places, or else 0."""
     fields, starts, own, values = matrix[:4]
     by_label = np.zeros(len(fields))
     for index, label in enumerate(labels):
@@ -158,4 +164,24 @@ def strongest_labels(
                     if abs(amount) > abs(amounts[place, rank]):
                         label, strongest[place, rank] = strongest[place, rank], label
                         amount, amounts[place, rank] = amounts[place, rank], amount
-    return strongest, amounts
+    return strongest, np.rint(amounts * 1e6) / 1e6
+
+
+@compiled
+def shared_labels(matrix: tuple, field: int, table: Ints, first: int) -> int:
+    """Fills each row of the table with the item's labels in this field that another item has too.
+
+    They are numbered anew from `first`. Returns the most that a row holds.
+    """
+    fields, starts, labels, _, holders = matrix[:5]
+    numbers, widest = np.full(len(fields), -1, np.int32), 0
+    for label in range(len(fields)):
+        if fields[label] == field and holders[label + 1] - holders[label] > 1:
+            numbers[label], first = first, first + 1
+    for row in range(min(len(table), len(starts) - 1)):
+        count = 0
+        for entry in range(starts[row], starts[row + 1]):
+            if numbers[labels[entry]] >= 0 and count < table.shape[1]:
+                table[row, count], count = numbers[labels[entry]], count + 1
+        widest = max(widest, count)
+    return widest

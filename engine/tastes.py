@@ -1,5 +1,6 @@
 """A taste profile: what someone's reactions say of each label, as terms that relevance can weigh."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -57,13 +58,16 @@ def normalise(sums: Floats, labels: Ints, fields: Ints, field_count: int, eviden
 @compiled
 def weigh(terms: Floats, labels: Ints, fields: Ints, weights: Floats) -> tuple[Ints, Floats]:
     """The labels that matter, and what each is worth, given a weight for each field and term."""
+    # A caller's scores may be tiny, and then so are the weights and what is too little to matter.
+    unit = min(2.0 ** math.frexp(weights.max())[1], 1.0)
+    weights = weights / unit
     kept, worth, count = np.empty(len(labels), np.int32), np.empty(len(labels)), 0
     for row, label in enumerate(labels):
         total = 0.0
         for term in range(terms.shape[1]):
             total += terms[row, term] * weights[fields[label], term]
-        if abs(total) >= LEAST_WEIGHT:
-            kept[count], worth[count], count = label, np.rint(total * GRID) / GRID, count + 1
+        kept[count], worth[count] = label, np.rint(total * GRID) / GRID * unit
+        count += abs(total) >= LEAST_WEIGHT
     return kept[:count], worth[:count]
 
 

@@ -30,7 +30,7 @@ from slatepace.state.snapshot import Snapshot, Variant
 
 NO_LEAN = ""
 # Tastes narrow a slate, so everyone gets these demands without asking. Chosen on the validation periods.
-STANDING_DEMANDS = {"diversity": 2.0, "novelty": 0.3}
+STANDING_DEMANDS = {"diversity": 1.3, "novelty": 0.5}
 
 
 class Preference(NamedTuple):
@@ -70,14 +70,14 @@ def demands_of(preference: Preference, variant: Variant) -> Floats | None:
     if preference.is_stated or (standing := variant.derived(_standing_demands)) is None:
         return None
     even = 1 / len(standing)
-    return standing + np.maximum(preference.weights - even, 0) / (1 - even)
+    return standing + np.maximum(preference.weights - even, 0) / (1 - even or 1)
 
 
 def _standing_demands(variant: Variant) -> Floats | None:
-    policy, usual = variant.policy, Policy()
-    if any(
-        getattr(policy, key) != getattr(usual, key) for key in ("relevance_budget", "objectives", "selection")
-    ):
+    policy = variant.policy
+    # A policy that lists objectives of its own has asked for them.
+    usual = "on-demand" if set(policy.objectives) == set(Policy().objectives) else "weighted-sum"
+    if (policy.selection or usual) != "on-demand":
         return None
     return np.array([STANDING_DEMANDS.get(name, 0.0) for name in policy.objectives])
 

@@ -62,8 +62,10 @@ class ScoredCandidates(ScreenedCandidates):
     @property
     def feedback_strength(self) -> float:
         """How many points of score an item moves when the slate so far moves its logit by one."""
-        weights = self.items.derived(prior_of, self.setting)[1]
-        return self.query.policy.feedback * float(weights[OF_MODEL.start])
+        weights, share = self.items.derived(prior_of, self.setting)[1], self.query.policy.feedback
+        if share is None:
+            share = self.items.model.card.feedback if self.items.model else 0.0
+        return share * float(weights[OF_MODEL.start])
 
     def model_items(self, places: Ints) -> Ints:
         return self.items.model_index[self.candidates.rows_at(places)]

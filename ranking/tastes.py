@@ -1,6 +1,5 @@
 """Tastes: what a user's reactions, their group's and a request's anchor make of each label of an item."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -32,10 +31,7 @@ class Profile(NamedTuple):
 
     def weighed(self, weights: Floats) -> "Tastes":
         """`weights` has a row for each field and a column for each term."""
-        # A caller's scores may be tiny, and then so are the weights and what is too little to matter.
-        unit = min(2.0 ** math.frexp(weights.max())[1], 1.0)
-        labels, worth = tastes.weigh(self.terms, self.labels, self.known.matrix.fields, weights / unit)
-        return Tastes(self.known, labels, worth * unit)
+        return Tastes(self.known, *tastes.weigh(self.terms, self.labels, self.known.matrix.fields, weights))
 
     def terms_of(self, rows: Ints) -> Floats:
         """The terms of the items in these catalogue rows, by field."""
@@ -66,14 +62,17 @@ class Tastes(NamedTuple):
         """For each of these catalogue rows, the labels that moved its score most, and by how much."""
         labels, amounts = strongest_labels(self.known.matrix[:], self.labels, self.worth, rows, NAMED_LABELS)
         names, texts, fields = self.known.fields, self.known.texts, self.known.matrix.fields
-        return [
-            {
-                f"{names[field]}: {texts[label]}": amount
-                for field, label, amount in zip(*own, strict=True)
-                if amount
-            }
-            for own in zip(fields[labels].tolist(), labels.tolist(), amounts.round(6).tolist(), strict=True)
-        ]
+        named: list[dict[str, float]] = [{} for _ in range(len(rows))]
+        each = zip(
+            fields.take(labels).ravel().tolist(),
+            labels.ravel().tolist(),
+            amounts.ravel().tolist(),
+            strict=True,
+        )
+        for cell, (field, label, amount) in enumerate(each):
+            if amount:
+                named[cell // NAMED_LABELS][f"{names[field]}: {texts[label]}"] = amount
+        return named
 
     def with_anchor(self, row: int, weight: float, share: float) -> "Tastes":
         """The labels of the item in this row at this weight, and a `share` of each taste."""

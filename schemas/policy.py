@@ -73,11 +73,11 @@ class Policy(Section):
     relevance_budget: Share = 0.02
     objectives: list[ObjectiveName] = Field(["click", "depth", "diversity", "novelty"], min_length=1)
     floors: dict[ObjectiveName, Share] = Field(default_factory=dict)
-    selection: Literal["weighted-sum", "nearest"] = "weighted-sum"
+    selection: Literal["on-demand", "weighted-sum", "nearest"] | None = None
     front_period: Duration = 5 * MINUTE
     decoder: Literal["default", "spdd-paper"] = "default"
     eta: Eta = DEFAULT_ETA
-    feedback: Share = 0.3
+    feedback: Share | None = None
     pacing_sample: Share = 1.0
     positive_types: list[EventType] | None = Field(None, min_length=1)
     hide_own: Text | None = None

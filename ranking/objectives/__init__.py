@@ -9,7 +9,7 @@ import slatepace.ranking.objectives.value
 from slatepace.engine.arrays import Ints
 from slatepace.engine.decoding.pool import Features
 from slatepace.ranking.objectives.base import Objective
-from slatepace.ranking.objectives.diversity import categories_of
+from slatepace.ranking.objectives.diversity import categories_of, categories_or_words
 from slatepace.state.candidate_table import CandidateTable
 from slatepace.state.item_arrays import ItemArrays
 from slatepace.state.snapshot import Variant
@@ -22,7 +22,7 @@ MEASURES = (*OBJECTIVES, "relevance")
 def item_features(items: ItemArrays) -> Features:
     """What the objectives see of each catalogue row."""
     traits = np.stack([objective.rate(items) for objective in Objective.kinds], axis=1)
-    return Features(traits, categories_of(items.catalogue), items.catalogue.precedence)
+    return Features(traits, categories_or_words(items), items.catalogue.precedence)
 
 
 def own_features(items: ItemArrays, table: CandidateTable, listed: Features) -> Features:

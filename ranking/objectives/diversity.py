@@ -4,9 +4,13 @@ import numpy as np
 
 from slatepace.engine.arrays import Ints
 from slatepace.engine.decoding.pool import NO_CATEGORY, UNCATEGORISED
+from slatepace.engine.labels import shared_labels
+from slatepace.schemas.learning import USUAL_TASTE_FIELDS
+from slatepace.state.item_arrays import ItemArrays
+from slatepace.state.item_labels import labels_of
 from slatepace.state.item_table import ItemTable
 
-MOST_CATEGORIES = 12
+MOST_CATEGORIES, MOST_WORDS = 12, 8
 
 
 def categories_of(items: ItemTable) -> Ints:
@@ -15,3 +19,15 @@ def categories_of(items: ItemTable) -> Ints:
     categories = np.where(codes < 0, NO_CATEGORY, codes + UNCATEGORISED + 1).astype(np.int32)
     categories[codes[:, 0] < 0, 0] = UNCATEGORISED
     return categories
+
+
+def categories_or_words(items: ItemArrays) -> Ints:
+    """In a catalogue with no categories, the words that titles share stand in for them."""
+    categories = categories_of(items.catalogue)
+    if (categories[:, 0] != UNCATEGORISED).any() or not items.catalogue.has_field("title"):
+        return categories
+    known = labels_of(items, USUAL_TASTE_FIELDS)
+    words = np.full((len(categories), MOST_WORDS), NO_CATEGORY, np.int32)
+    words[:, 0] = UNCATEGORISED
+    width = shared_labels(known.matrix[:], known.fields.index("title"), words, UNCATEGORISED + 1)
+    return np.ascontiguousarray(words[:, : max(width, 1)])

@@ -30,3 +30,13 @@ def test_tastes_join_a_callers_scores_only_where_they_add_to_them(truth):
     blend = fit_blend({"scored": choices}, ["tags"])
     expected = {"scored.model": 1, "scored.tags.likes": pytest.approx(truth / 100, rel=0.15)} if truth else {}
     assert {name: weight for name, weight in blend.items() if weight} == expected
+
+
+def test_the_head_of_a_choice_counts_what_each_candidate_stands_for():
+    scores, stands_for = np.array([[1.0], [4], [3], [2]]), np.array([1, 1, 5, 1.0])
+    choice = Choice(scores, stands_for, np.zeros(4), np.array([7]), np.arange(4))
+    assert [choice.head(np.ones(1), length).model_items.tolist() for length in (1, 6, 7)] == [
+        [1],
+        [1, 2],
+        [1, 2, 3],
+    ]

@@ -7,6 +7,7 @@ import pytest
 
 from slatepace import Ranker
 from slatepace.engine.labels import LabelMatrix, add_to_all, products_by_field, sum_rows
+from slatepace.files.models import load_model
 from slatepace.ranking.explain import explain
 from slatepace.schemas.fields import DAY
 from slatepace.schemas.inputs import Forget, Item
@@ -240,3 +241,20 @@ def test_a_fitted_weight_on_impressions_replaces_the_wait_unless_the_policy_sets
     )
     assert list(own) == [f"i{number}" for number in slate]
     assert own["i0"] - plain["i0"] == pytest.approx(-2 * math.log(1 + 0.5**0.5))
+
+
+def test_a_model_of_the_first_release_gets_tastes_without_retraining(root):
+    model = load_model(root / "tests/fixtures/model-1.safetensors")
+    cinema, plain = Cinema(model=model), Cinema("tastes.strength = 0", model=model)
+    for shop in (cinema, plain):
+        shop.send(event("click", model.scorer.items[3], 9000))
+        shop.react("like", "documentary", 20)
+    with_tastes, without = cinema.scores(), plain.scores()
+    lifts = {
+        int(item[1:]): with_tastes[item] - without[item]
+        for item in with_tastes.keys() & without
+        if item[0] == "i"
+    }
+    films = {number: lift for number, lift in lifts.items() if number >= 100}
+    assert {number % 4 for number, lift in films.items() if lift > 1} == {GENRES.index("documentary")}
+    assert model.card.feedback == 0.3

@@ -18,8 +18,6 @@ from slatepace.backtest.intervals import UserBootstrap, estimate
 
 RELEASED, OURS = "c3f923c, relevance only", "the default policy"
 NDCG, ANY_TAKEN, DIVERSITY, NOVELTY = range(4)
-# A diversifier's setting is found in this many halvings, on every so many requests.
-HALVINGS, EVERY = 7, 8
 
 
 def ndcg(measures):
@@ -28,23 +26,14 @@ def ndcg(measures):
 
 def tuned_peers(run):
     """For each peer, what makes its slates in a run, with the setting that did best in this one."""
-    peers = {}
-    for name, kind in (("LambdaMART", LambdaMart), ("EASE", Ease)):
+    peers, kinds = {}, {"LambdaMART": LambdaMart, "EASE": Ease}
+    if run.has_labels:
+        kinds |= {name: partial(Diversifier, strategy=name.lower()) for name in ("MMR", "DPP")}
+    for name, kind in kinds.items():
         peer = kind(run)
         setting = max(peer.settings, key=lambda each, peer=peer: ndcg(run.measures(peer.slates(each))))
         peers[f"{name} {setting}"] = lambda run, kind=kind, setting=setting: kind(run).slates(setting)
     return peers
-
-
-def at_equal_diversity(run, strategy):
-    """The strategy's slates at the setting that gives ours' diversity. No outcome is read to find it."""
-    low, high, peer = 0.0, 1.0, Diversifier(run, strategy)
-    wanted = sum(map(run.diversity, run.ours[::EVERY]))
-    for _ in range(HALVINGS):
-        middle = (low + high) / 2
-        is_short = sum(map(run.diversity, peer.slates(middle, EVERY))) < wanted
-        low, high = (middle, high) if is_short else (low, middle)
-    return peer.slates((low + high) / 2)
 
 
 def lines_of(measured, users):
@@ -86,19 +75,18 @@ def main():
             released = json.loads(path.read_text())
             slates = {RELEASED: [released[visit.request.request_id] for visit in run.visits], OURS: run.ours}
             slates["the same with no objectives"] = run.unpriced
-            for strategy in ("mmr", "dpp") if run.has_categories else ():
-                slates[strategy.upper()] = at_equal_diversity(run, strategy)
             for label, own in (slates | {label: peer(run) for label, peer in peers.items()}).items():
                 measured[label].append(run.measures(own))
             users += [visit.request.user_id for visit in run.visits]
             for promise in run.steadiness.promises:
-                promises[promise.objective].append((promise.served, promise.promised))
+                promises[promise.objective].append((promise.served, promise.promised, promise.slates))
         head = [name, "NDCG", "against c3f923c", "against the default policy", "diversity", "novelty"]
         print(markdown(head, lines_of(measured, users)))
-        for objective, pairs in promises.items():
-            print(
-                "{}: a lift of {:+.4f} served, of {:+.4f} promised".format(objective, *np.mean(pairs, axis=0))
-            )
+        for objective, each in promises.items():
+            *lifts, slates = np.transpose(each)
+            served, promised = np.average(lifts, axis=1, weights=slates)
+            share = slates.sum() / len(users)
+            print(f"{objective}: {served:+.4f} served of {promised:+.4f} promised, in {share:.0%} of slates")
         print(flush=True)
 
 

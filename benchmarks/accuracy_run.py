@@ -1,5 +1,6 @@
 """One log, period and seed under the default policy, with all that is needed to judge other rankers too."""
 
+import re
 from dataclasses import dataclass
 from unittest import mock
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from real_logs import SLATE
 from slatepace.backtest import training
+from slatepace.backtest.blend import weights_in
 from slatepace.backtest.choices import terms_of
 from slatepace.backtest.measures import attention
 from slatepace.backtest.recording import NO_OBJECTIVES, POLICY, Recording
@@ -16,9 +18,10 @@ from slatepace.engine.decoding.pool import BARRED, SHOWN
 from slatepace.engine.models.settings import TrainSettings
 from slatepace.engine.preference.statistics import DAYS
 from slatepace.ranking.objectives import OBJECTIVES, item_features
+from slatepace.schemas.learning import USUAL_TASTE_FIELDS
 from slatepace.schemas.policy import Policy
 
-RERANKED = 200
+RERANKED = 100
 
 
 @dataclass
@@ -39,7 +42,7 @@ class Case:
 
 def case_of(slate):
     places = np.flatnonzero(slate.states != BARRED)
-    leaders = places[np.argsort(-slate.scores[places], kind="stable")[:RERANKED]]
+    leaders = places[np.lexsort((-slate.scores[places], slate.states[places]))[:RERANKED]]
     rows, query = slate.candidates.rows_at(places).astype(np.int32), slate.query
     return Case(
         slate.k,
@@ -63,14 +66,19 @@ class Run:
         self.seed, self.split = seed, split_time(log, Study(**period), None)
         with mock.patch.object(training, "fit_blend", wraps=training.fit_blend) as fit:
             self.model = training.train_model(log, TrainSettings(seed=seed), until=self.split)
-        self.choices, types = fit.call_args.args[0], self.model.card.positive_types
+        blend, types = self.model.card.blend, self.model.card.positive_types
+        self.choices = {
+            setting: [each.head(weights_in(blend, setting, USUAL_TASTE_FIELDS), RERANKED) for each in own]
+            for setting, own in fit.call_args.args[0].items()
+        }
         histories = training.histories_of(log, types, self.split).values()
         self.taken_before = [{item for _, _, item in history} for history in histories]
         study = Study(split=self.split, k=SLATE[name], max_requests=requests, seed=seed, **period)
         self.visits = visits_for(log, study, types)[1]
-        categories = sorted({category for item in log.items for category in item.categories})
-        self._categories = {item.item_id: np.isin(categories, item.categories) for item in log.items}
-        self.has_categories = bool(categories)
+        self._labels = {item.item_id: set(item.categories) for item in log.items if item.categories} or {
+            item.item_id: set(re.findall(r"\w\w+", item.title.casefold())) for item in log.items if item.title
+        }
+        self.has_labels = bool(self._labels)
         self._replay(log)
 
     def _replay(self, log):
@@ -91,13 +99,17 @@ class Run:
         )
 
     def vectors(self, ids):
-        """Items' categories at unit length. Those with none share one more."""
-        held = np.array([self._categories[item] for item in ids], np.float32)
-        held = np.column_stack([held, ~held.any(axis=1)])
+        """Items' categories, or in a log with none their titles' words, at unit length."""
+        held, columns = [self._labels.get(item) or {""} for item in ids], {}
+        cells = [
+            (row, columns.setdefault(each, len(columns))) for row, own in enumerate(held) for each in own
+        ]
+        held = np.zeros((len(ids), len(columns)), np.float32)
+        held[tuple(np.transpose(cells))] = 1
         return held / np.linalg.norm(held, axis=1, keepdims=True)
 
     def diversity(self, ids):
-        if not self.has_categories or (k := len(ids)) < 2:
+        if not self.has_labels or (k := len(ids)) < 2:
             return 0.0
         return 1 - ((self.vectors(ids).sum(axis=0) ** 2).sum() - k) / (k * (k - 1))
 

@@ -1,13 +1,16 @@
 """Other ways to rank the requests that `accuracy.py` records. Each lists its settings, for tuning."""
 
+from functools import cache
 from itertools import product
 
 import lightgbm
 import numpy as np
 import pyversity
-from scipy import linalg, sparse
+from scipy import linalg, optimize, sparse
 
 SHOWN_PENALTY = 1e6
+# DPP weighs an item by exp(β z), for a score z deviations above the mean. That overflows past an exponent.
+HIGHEST_BETA, HIGHEST_EXPONENT = 6, 40
 
 
 def best(ids, scores, is_shown, k):
@@ -15,30 +18,45 @@ def best(ids, scores, is_shown, k):
 
 
 class LambdaMart:
-    """LightGBM's LambdaMART, as Metarank uses it, on the very terms and choices that fit our blend."""
+    """LightGBM's LambdaMART, as Metarank uses it, on the very terms and choices that fit our blend.
 
-    settings = tuple(product((4, 15), (300, 100)))
+    It learns from our best `depth` candidates for each of those requests, and re-ranks as many.
+    """
+
+    settings = tuple(product((30, 100), (4, 15), (1000, 300, 100, 30)))
 
     def __init__(self, run):
         self._run, self._boosters = run, {}
-        choices = [each for setting in run.settings for each in run.choices.get(setting, [])]
-        self._terms = np.concatenate([each.terms for each in choices])
-        self._labels = np.concatenate([each.chosen > 0 for each in choices]).astype(int)
-        # Every hit is listed but only a sample of the rest, which would make unlikely items look good.
-        self._weights = np.concatenate([each.stands_for for each in choices])
-        self._sizes = [len(each.chosen) for each in choices]
+
+    def _train(self, depth, leaves, trees):
+        choices = [each for setting in self._run.settings for each in self._run.choices.get(setting, [])]
+        sizes = [int((each.stands_for.cumsum() - each.stands_for < depth).sum()) for each in choices]
+        terms, stands_for, chosen = (
+            np.concatenate([each[part][:size] for each, size in zip(choices, sizes, strict=True)])
+            for part in range(3)
+        )
+        keys = {
+            "objective": "lambdarank",
+            "num_leaves": leaves,
+            "learning_rate": 0.05,
+            "seed": self._run.seed,
+        }
+        keys |= {"min_data_in_leaf": 100, "feature_fraction": 0.5, "max_bin": 63, "num_threads": 1}
+        table = lightgbm.Dataset(terms, (chosen > 0).astype(int), weight=stands_for, group=sizes)
+        return lightgbm.train(keys | {"verbose": -1}, table, trees)
 
     def slates(self, setting):
-        (leaves, trees), cases = setting, self._run.cases
-        if self._boosters.get(leaves) is None or self._boosters[leaves].num_trees() < trees:
-            keys = {"objective": "lambdarank", "num_leaves": leaves, "learning_rate": 0.05}
-            keys |= {"min_data_in_leaf": 100, "max_bin": 63, "num_threads": 1, "verbose": -1}
-            table = lightgbm.Dataset(self._terms, self._labels, weight=self._weights, group=self._sizes)
-            self._boosters[leaves] = lightgbm.train(keys | {"seed": self._run.seed}, table, trees)
-        terms = np.concatenate([case.terms for case in cases])
-        scores = self._boosters[leaves].predict(terms, num_iteration=trees, num_threads=1)
-        parts = np.split(scores, np.cumsum([len(case.ids) for case in cases[:-1]]))
-        return [best(case.ids, own, case.is_shown, case.k) for case, own in zip(cases, parts, strict=True)]
+        (depth, leaves, trees), cases = setting, self._run.cases
+        if (depth, leaves) not in self._boosters or self._boosters[depth, leaves].num_trees() < trees:
+            self._boosters[depth, leaves] = self._train(depth, leaves, trees)
+        terms = [case.terms[:depth] for case in cases]
+        scores = self._boosters[depth, leaves].predict(
+            np.concatenate(terms), num_iteration=trees, num_threads=1
+        )
+        parts = np.split(scores, np.cumsum([len(own) for own in terms[:-1]]))
+        return [
+            best(case.ids, own, case.is_shown[:depth], case.k) for case, own in zip(cases, parts, strict=True)
+        ]
 
 
 class Ease:
@@ -48,7 +66,7 @@ class Ease:
     ties, and so serves users and items that it has not seen.
     """
 
-    settings = tuple(product((100.0, 1000.0), (30, np.inf)))
+    settings = tuple(product((100, 1000, 10_000), (3, 60, np.inf)))
 
     def __init__(self, run):
         self._run, self._solved = run, {}
@@ -82,17 +100,44 @@ class Ease:
 
 
 class Diversifier:
-    """One of pyversity's strategies on our best 100 by relevance, with categories as the embeddings."""
+    """One of pyversity's strategies on our best `depth` by relevance, at the default policy's diversity.
+
+    That is matched on the requests being judged, and no outcome is read to do so.
+    """
+
+    settings = (30, 100)
 
     def __init__(self, run, strategy):
         self._run, self._strategy = run, strategy
 
-    def slates(self, diversity, every=1):
-        slates = []
-        for case in self._run.cases[::every]:
-            rows = np.argsort(SHOWN_PENALTY * case.is_shown - case.scores, kind="stable")[:100]
-            scores, vectors = case.scores[rows], self._run.vectors([case.ids[row] for row in rows])
-            scores = (scores - scores.min()) / (np.ptp(scores) or 1)
-            found = pyversity.diversify(vectors, scores, case.k, self._strategy, diversity)
-            slates.append([case.ids[row] for row in rows[found.indices]])
-        return slates
+    def _rows(self, vectors, scores, k, strength):
+        if self._strategy == "mmr":
+            return pyversity.diversify(vectors, scores, k, "mmr", strength).indices
+        # At its usual `scale`, the least diverse DPP is more diverse than our slates.
+        beta = min(
+            HIGHEST_BETA * (1 - strength), HIGHEST_EXPONENT * (scores.std() or 1) / (1 - scores.mean())
+        )
+        return pyversity.diversify(vectors, scores, k, "dpp", 0.5, scale=2 * beta).indices
+
+    def slates(self, depth):
+        run, inputs = self._run, []
+        for case in run.cases:
+            count = min(depth, max(case.k, int((~case.is_shown).sum())))
+            scores = case.scores[:count]
+            inputs.append((run.vectors(case.ids[:count]), (scores - scores.min()) / (np.ptp(scores) or 1)))
+
+        @cache
+        def at(strength):
+            return [
+                [case.ids[row] for row in self._rows(*own, case.k, strength)]
+                for case, own in zip(run.cases, inputs, strict=True)
+            ]
+
+        wanted = sum(map(run.diversity, run.ours))
+
+        def surplus(strength):
+            return sum(map(run.diversity, at(strength))) - wanted
+
+        if surplus(0.0) >= 0:
+            return at(0.0)
+        return at(optimize.brentq(surplus, 0, 0.95, xtol=0.01))

@@ -131,7 +131,9 @@ def choices_in(
     preferences = policy.preferences.model_copy(update={"learn_from_outcomes": False})
     bare = Policy(relevance_budget=0, feedback=0, pacing_sample=0, scores=policy.scores)
     bare = bare.changed(tastes=policy.tastes, preferences=preferences)
-    messages = as_it_happened(before_their_events(log.events(), visits), log.item_versions, hides_future=True)
+    messages = as_it_happened(
+        before_their_events(log.event_rows(), visits), log.item_versions, hides_future=True
+    )
     pipeline, due = Pipeline(model, [bare], partitions=1, watcher=watch), FIRST_FIT
     for _ in pipeline.feed(messages):
         if due <= (count := sum(map(len, choices.values()))) < len(visits) / 2:

@@ -49,9 +49,13 @@ def deviations(pools: Sequence[Pool]) -> Floats:
     return np.where(mean > 1e-6, mean, 0)
 
 
+def _measured_on_each(pools: Sequence[Pool], prices: Floats) -> Floats:
+    return np.array(spread(lambda pool: measure(pool, slates_at(pool, prices)), pools))
+
+
 def measured_at(pools: Sequence[Pool], prices: Floats) -> Floats:
     """For each row of prices, the mean over pools of each objective and of relevance."""
-    return np.asarray(np.mean(spread(lambda pool: measure(pool, slates_at(pool, prices)), pools), axis=0))
+    return np.asarray(_measured_on_each(pools, prices).mean(axis=0))
 
 
 def promised_at(pools: Sequence[Pool], prices: Floats) -> Floats:
@@ -59,7 +63,7 @@ def promised_at(pools: Sequence[Pool], prices: Floats) -> Floats:
 
     Of many noisy points, the one that gets picked is otherwise one that was lucky on this sample.
     """
-    measures = np.array([measure(pool, slates_at(pool, prices)) for pool in pools])
+    measures = _measured_on_each(pools, prices)
     means, changes = measures.mean(axis=0), (measures - measures[:, :1])[..., :-1]
     lifts, noise = changes.mean(axis=0), DOUBT * changes.var(axis=0) / len(pools)
     means[:, :-1] = means[0, :-1] + lifts * np.maximum(1 - noise / np.maximum(lifts**2, 1e-30), 0)

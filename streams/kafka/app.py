@@ -74,12 +74,14 @@ class App(faust.App):
         self.reader = SnapshotReader(snapshot, settings)
         self.topic_watch = TopicWatch(settings, layout)
         self.front_builder = FrontBuilder()
-        services = Services(settings, layout, snapshot, self.store, self.answers, self.ownership, self.spawn)
+        services = Services(
+            settings, layout, snapshot, self.store, self.answers, self.ownership, self.spawn, {}
+        )
 
         # The agents.
         self.publisher = Publisher(self.reader, self.routing, self.ownership, settings, layout)
         self.routing_agent = Router(
-            self.publisher, self.routing, self.ownership, settings, layout.user_partitions
+            self.publisher, self.routing, self.ownership, settings, layout.user_partitions, services.ahead
         )
         self.inbox_agent = Inbox(services, self.reader, self.throttle, self.consumer.fetch_ahead)
         self.pacer = Pacer(services, self.inbox_agent, self.background, self._owns_first_partition)

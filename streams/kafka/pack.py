@@ -12,6 +12,9 @@ from slatepace.schemas.inputs import Expire, Forget, Request
 from slatepace.state.snapshot import Snapshot
 from slatepace.streams.kafka.formats import Entry, Kind
 
+# Requests that the router has parsed already, by their partition, offset and time in their topic.
+ReadAhead = dict[tuple[int, int, float], Request]
+
 
 class Pack(NamedTuple):
     """Messages from one source `partition`, not yet parsed. `places` rise within the inbox partition."""
@@ -28,7 +31,7 @@ class Pack(NamedTuple):
         return self._replace(entries=[self.entries[n] for n in kept], places=[self.places[n] for n in kept])
 
     def deliveries(
-        self, stale_after: float, snapshot: Snapshot | None = None
+        self, stale_after: float, snapshot: Snapshot | None = None, ahead: ReadAhead | None = None
     ) -> tuple[list[Delivery | EventRun], dict[int, str]]:
         """Those of the valid messages, and each other's fault by its index. `snapshot` checks surfaces."""
         read: list[Any] = []
@@ -38,7 +41,7 @@ class Pack(NamedTuple):
                 if self.kind == "events":
                     read.append(check_event(entry.payload, entry.time))
                     continue
-                delivery = self._delivery(entry, self.places[index], entry.time < stale_before)
+                delivery = self._delivery(entry, self.places[index], entry.time < stale_before, ahead or {})
                 if snapshot and type(delivery.message) is Request:
                     snapshot.check_surface(delivery.message)
                 read.append(delivery)
@@ -50,7 +53,7 @@ class Pack(NamedTuple):
         arrivals, offsets = [entry.time for entry in entries], [entry.offset for entry in entries]
         return [EventRun(read, list(places), arrivals, f"events:{partition}", offsets)], faults
 
-    def _delivery(self, entry: Entry, place: int, is_stale: bool) -> Delivery:
+    def _delivery(self, entry: Entry, place: int, is_stale: bool, ahead: ReadAhead) -> Delivery:
         if self.kind == "forget":
             order = Forget.model_validate_json(entry.payload)
             return Delivery(Forget(user_id=order.user_id, timestamp=order.timestamp or entry.time), place)
@@ -58,7 +61,8 @@ class Pack(NamedTuple):
             return Delivery(Expire.model_validate_json(entry.payload), place)
         if self.kind == "served":
             return Delivery(decode_served(entry.payload), place, Origin(self.kind, place, entry.time))
-        request = check("requests", entry.payload, entry.time)
+        read = ahead.pop((self.partition, entry.offset, entry.time), None)
+        request = read or check("requests", entry.payload, entry.time)
         assert isinstance(request, Request)
         return Delivery(
             request, place, Origin(f"requests:{self.partition}", entry.offset, entry.time), is_stale

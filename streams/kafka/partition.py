@@ -17,7 +17,7 @@ from slatepace.streams.kafka.formats import MAX_ENTRIES, Entry, Envelope, decode
 from slatepace.streams.kafka.layout import Layout
 from slatepace.streams.kafka.metrics import CHECKPOINTS
 from slatepace.streams.kafka.ownership import Ownership
-from slatepace.streams.kafka.pack import Pack, count_of
+from slatepace.streams.kafka.pack import Pack, ReadAhead, count_of
 from slatepace.streams.kafka.sender import Message
 from slatepace.streams.kafka.settings import KEPT_ENCODED_BYTES, KEPT_RECORD_BYTES, WorkerSettings
 from slatepace.streams.kafka.table import Store
@@ -44,6 +44,7 @@ class Services:
     answers: AnswerSender
     ownership: Ownership
     spawn: Callable[[Callable[[], Awaitable[None]]], asyncio.Task[None]]
+    ahead: ReadAhead
 
 
 class OwnedPartition:
@@ -92,9 +93,9 @@ class OwnedPartition:
 
     async def parse(self, packs: Sequence[Pack]) -> tuple[list[Pack], list[Delivery | EventRun]]:
         """The messages that are valid, and their deliveries. The others are refused."""
-        valid, deliveries = [], []
+        services, valid, deliveries = self._services, [], []
         for pack in packs:
-            own, faults = pack.deliveries(self._services.settings.stale_after, self._services.snapshot)
+            own, faults = pack.deliveries(services.settings.stale_after, services.snapshot, services.ahead)
             for index, reason in faults.items():
                 await self.refuse(pack, index, reason)
             if own:

@@ -2,11 +2,12 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from heapq import merge
 from itertools import islice, repeat
 from operator import attrgetter
+from typing import cast
 
 from aiokafka import TopicPartition
 
@@ -25,6 +26,7 @@ from slatepace.streams.kafka.formats import (
     packs,
 )
 from slatepace.streams.kafka.ownership import Ownership
+from slatepace.streams.kafka.pack import ReadAhead
 from slatepace.streams.kafka.publisher import Publisher
 from slatepace.streams.kafka.sender import Sender, let_sends_out
 from slatepace.streams.kafka.settings import BusSettings
@@ -44,9 +46,10 @@ class Router:
         ownership: Ownership,
         settings: BusSettings,
         partitions: int,
+        ahead: ReadAhead,
     ) -> None:
         self._publisher, self._sender, self._ownership = publisher, sender, ownership
-        self._settings, self._partitions = settings, partitions
+        self._settings, self._partitions, self._ahead = settings, partitions, ahead
         self._routed: dict[TopicPartition, int] = {}
         self._committing = asyncio.Lock()
 
@@ -70,7 +73,20 @@ class Router:
         # Only now, since a commit may come at any pause, and must find these sends among the receipts.
         self._routed |= routed
         await let_sends_out()
+        self._ahead.clear()
+        if self._ownership.owns(each.place for each in sent):
+            self._read_ahead(envelope for runs in envelopes.values() for run in runs for envelope in run)
         return sent
+
+    def _read_ahead(self, envelopes: Iterable[Envelope]) -> None:
+        """Parses a long request for this worker's own inbox, while the broker takes as long to store it."""
+        for envelope in envelopes:
+            entry = envelope.entries[0]
+            if envelope.kind == "requests" and len(entry.payload) > LONG_REQUEST_BYTES:
+                with suppress(MessageError):
+                    request = cast(Request, check("requests", entry.payload, entry.time))
+                    self._ahead[envelope.partition, entry.offset, entry.time] = request
+                return
 
     async def _pack(self, batch: Batch, kind: Kind, envelopes: dict[int, list[list[Envelope]]]) -> None:
         runs: dict[int, list[Entry]] = defaultdict(list)

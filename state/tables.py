@@ -46,7 +46,7 @@ def _is_anyone(user: User) -> bool:
 
 
 class Tables:
-    """Holds the records in use since the last checkpoint, and up to `kept_bytes` of those before."""
+    """Holds the records in use since the last checkpoint, and up to `kept_bytes` of people's before."""
 
     def __init__(self, number: int, store: Store, kept_bytes: int = 0) -> None:
         self._number, self.store = number, store
@@ -106,7 +106,8 @@ class Tables:
         self._unpublished.add(item_id)
         self._encoded_items.pop(item_id, None)
         if item_id not in self._items:
-            self._items[item_id] = self._load(ItemSums, ITEM_PREFIX + item_id)
+            stored = self.store.get(ITEM_PREFIX + item_id)
+            self._items[item_id] = ItemSums() if stored is None else decode(ItemSums, stored)
         return self._items[item_id]
 
     def take_sums(self) -> dict[str, bytes]:
@@ -139,8 +140,9 @@ class Tables:
             self._recent.put(key, record, len(stored := encoded or _stamped(record, offset)))
             return stored
 
+        # These are read once between checkpoints, which is not worth the memory of keeping them.
         items = {
-            (key := ITEM_PREFIX + item): saved(key, sums, self._encoded_items.get(item))
+            ITEM_PREFIX + item: self._encoded_items.get(item) or _stamped(sums, offset)
             for item, sums in self._items.items()
         }
         changes: dict[str, bytes | None] = {**items}

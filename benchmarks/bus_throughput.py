@@ -103,9 +103,10 @@ def rows(quick=False):
         faust = rate(peer_rate, [sys.executable, PEERS / "faust_counter.py"], share=1 / 5)
         quix = rate(peer_rate, [*QUIX, PEERS / "quix_counter.py"])
         replay = rate(replay_rate, catalogue)
-    peers = f"bare Faust {faust:,.0f}/s (Quix Streams {quix:,.0f}/s)"
+    work, ours = "events on Kafka, one worker", f"{worker:,.0f}/s"
     return [
-        Row("events on Kafka, one worker", f"{worker:,.0f}/s", peers, worker / faust, 0.7),
+        Row(work, ours, f"Quix Streams {quix:,.0f}/s", worker / quix, 1),
+        Row(work, ours, f"bare Faust {faust:,.0f}/s", worker / faust, 0.7),
         Row(
             "`replay` of events", f"{replay:,.0f}/s", f"our Kafka worker {worker:,.0f}/s", replay / worker, 10
         ),

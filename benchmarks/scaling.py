@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 from rocksdict import Options, Rdict
 
-from slatepace.agents.partition import Delivery, Partition
+from slatepace.agents.events import EventRun
+from slatepace.agents.partition import Partition
 from slatepace.engine.models.sasrec import SasrecScorer
 from slatepace.engine.models.scorer import Model
 from slatepace.engine.models.settings import TrainSettings
@@ -49,10 +50,11 @@ def apply_events(users, events):
             rows = zip(
                 numbers.tolist(), people.tolist(), (rng.zipf(1.2, BATCH) % ITEMS).tolist(), strict=True
             )
-            partition.handle(
-                Delivery(Event(event_id=n, user_id=user, item_id=item, type="click", timestamp=NOW + n), n)
+            run = [
+                Event(event_id=n, user_id=user, item_id=item, type="click", timestamp=NOW + n)
                 for n, user, item in rows
-            )
+            ]
+            partition.handle([EventRun(run, numbers.tolist())])
             sums, changes = partition.checkpoint()
             for key, value in changes.items():
                 store.rocks[key.encode()] = value

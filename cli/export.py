@@ -46,7 +46,7 @@ def export(
 
         log = open_log(events, items, None, load_mapping(mapping, columns or (), sets or ()))
         pipeline = Pipeline(None, [read_policy(policy)], builds_fronts=False)
-        list(pipeline.feed(as_it_happened(log.events(), log.item_versions)))
+        list(pipeline.feed(as_it_happened(log.event_rows(), log.item_versions)))
         found = pipeline.export(user_id, time.time())
         print_dead_letters(log.dead_letters)
     elif data_dir:

@@ -1,5 +1,6 @@
 """`slatepace replay`."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -50,6 +51,8 @@ def replay(
         f"with {len(summary.dead_letters):,} dead letters."
     )
     print_dead_letters(summary.dead_letters, out / "dead-letters.jsonl")
+    # Or the exit would free millions of records one by one.
+    gc.freeze()
 
 
 def register(app: typer.Typer) -> None:

@@ -26,7 +26,8 @@ from slatepace.streams.kafka.throttle import Throttle
 # Together these bound the memory that a backlog can take.
 HANDLE_AT_MESSAGES = 64
 HANDLE_AT_BYTES = 64_000
-SAVE_AT_MESSAGES = 12_000
+SAVE_AT_MESSAGES = 40_000
+SAVE_AT_RECORDS = 12_000
 SAVE_AT_BYTES = 16_000_000
 NO_RECORD = "nothing"
 # An inbox that is made again starts at offset 0, and its messages must still come after the last one's.
@@ -121,7 +122,11 @@ class OwnedPartition:
         self.waiting, self.handled_to = [], end
         self._unsaved_bytes += self._waiting_bytes
         self._waiting_bytes = 0
-        if self._unsaved_messages >= SAVE_AT_MESSAGES or self._unsaved_bytes >= SAVE_AT_BYTES:
+        if (
+            self._unsaved_messages >= SAVE_AT_MESSAGES
+            or self._unsaved_bytes >= SAVE_AT_BYTES
+            or self.agents.records_in_use >= SAVE_AT_RECORDS
+        ):
             await self.begin_save()
 
     async def begin_save(self, force: bool = False) -> None:

@@ -177,7 +177,9 @@ class Bus(ExitStack):
         given = {"broker": address, "prefix": f"t{uuid4().hex[:8]}"} | settings
         self.settings = BusSettings(**{key: given[key] for key in given if key in BusSettings.model_fields})
         self.env = os.environ | _variables(given)
-        self.client = self.enter_context(Client(self.settings))
+        # A client creates the topics, and another release may want them otherwise.
+        if program is None:
+            self.client = self.enter_context(Client(self.settings))
 
     def worker(self, *arguments, command=None, **settings):
         folder = self.folder / f"worker-{len(self.workers)}"

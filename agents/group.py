@@ -4,8 +4,9 @@ Nobody reads them until they are published. So the agent only notes what it is g
 columns, and changes an item's record once for all its events.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import partial
 from itertools import chain, count, islice, product
 from math import exp2
 from typing import Any, TypeVar, get_args
@@ -15,6 +16,7 @@ import numpy as np
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.preference import statistics as counted
 from slatepace.engine.preference.decay import HALF_LIVES_PER_ANCHOR
+from slatepace.engine.preference.totals import FadedTotals
 from slatepace.schemas.fields import EventType
 from slatepace.state.fields import with_room
 from slatepace.state.records import NEVER, GroupSums, ItemSums
@@ -23,12 +25,12 @@ from slatepace.state.records import NEVER, GroupSums, ItemSums
 MOST_GROUP_SUMS = 5000
 # Enough to be worth numpy's while, and few enough to be in the processor's cache still.
 MOST_NOTES, NOTE = 2000, 4
-# Rows are added up when they take much memory, and before they go into records unless they are few.
-MOST_ROWS, FEW_ROWS = 30_000, 40
 NOTES_PER_STEP, ITEM_BITS = 80, 32
 HALF_LIVES, NO_TIMES = np.array(counted.HALF_LIVES), np.zeros(0)
 
 Key = TypeVar("Key", bound=Hashable)
+# A group and a half-life.
+Kind = tuple[str, float]
 
 
 def _plain_counts(kind: str, is_positive: bool, is_tied: bool) -> Floats:
@@ -54,41 +56,9 @@ def _numbered(keys: Iterable[Key], numbers: dict[Key, int]) -> Ints:
     return np.fromiter(map(numbers.__getitem__, keys), np.int64)
 
 
-class _Totals:
-    """Rows of sums, each under a key and faded to a time. `half_lives_of` reads the keys."""
-
-    def __init__(self, half_lives_of: Callable[[Ints], Floats]) -> None:
-        self._half_lives_of = half_lives_of
-        self._parts: list[tuple[Ints, Floats, Floats]] = []
-        self._count, self._limit = 0, MOST_ROWS
-
-    def add(self, keys: Ints, times: Floats, sums: Floats) -> None:
-        self._parts.append((keys, times, sums))
-        self._count += len(keys)
-        if self._count > self._limit:
-            self._add_up()
-            self._limit = self._count + max(MOST_ROWS, self._count)
-
-    def rows(self) -> Iterator[tuple[int, float, list[float]]]:
-        if self._count > FEW_ROWS:
-            self._add_up()
-        for keys, times, sums in self._parts:
-            yield from zip(keys.tolist(), times.tolist(), sums.tolist(), strict=True)
-
-    def _add_up(self) -> None:
-        """Leaves one row for each key, at the latest of its times."""
-        keys, times, sums = map(np.concatenate, zip(*self._parts, strict=True))
-        distinct, rows = np.unique(keys, return_inverse=True)
-        anchors, width = np.full(len(distinct), NEVER), sums.shape[1]
-        np.maximum.at(anchors, rows, times)
-        # `exp2` is slow where it underflows.
-        sums *= np.exp2(np.maximum((times - anchors[rows])[:, None] / self._half_lives_of(keys), -1000))
-        places = (rows[:, None] * width + np.arange(width)).ravel()
-        totals = np.bincount(places, sums.ravel(), len(distinct) * width)
-        self._parts, self._count = (
-            [(distinct, anchors, np.asarray(totals, float).reshape(-1, width))],
-            len(distinct),
-        )
+def _half_lives_of(kinds: Iterable[Kind], keys: Ints) -> Floats:
+    """Of the number of interactions, which never fades, and of weight, amount and impressions."""
+    return np.array([(np.inf, each, each, each) for _, each in kinds])[keys >> ITEM_BITS]
 
 
 class GroupAgent:
@@ -102,6 +72,7 @@ class GroupAgent:
         self._record_of = record_of
         self.events: list[Any] = []
         self.changes: list[Any] = []
+        self._changing: Iterator[None] = iter(())
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -109,14 +80,10 @@ class GroupAgent:
         # By item: the offset that its record is complete up to, and the time of its first event.
         self._complete_to: list[int] = []
         self._highest_complete, self._first_at = -1, NO_TIMES
-        self._counts = _Totals(lambda _: HALF_LIVES)
-        # A group with a half-life. A key of `_group_sums` has its number above that of the item.
-        self._kinds: dict[tuple[str, float], int] = defaultdict(count().__next__)
-        self._group_sums = _Totals(self._half_lives_of)
-
-    def _half_lives_of(self, keys: Ints) -> Floats:
-        """Of the number of interactions, which never fades, and of weight, amount and impressions."""
-        return np.array([(np.inf, each, each, each) for _, each in self._kinds])[keys >> ITEM_BITS]
+        self._counts = FadedTotals(lambda _: HALF_LIVES)
+        # A key of `_group_sums` has the number of its kind above that of its item.
+        self._kinds: dict[Kind, int] = defaultdict(count().__next__)
+        self._group_sums = FadedTotals(partial(_half_lives_of, self._kinds))
 
     def __len__(self) -> int:
         """About how many records are waiting to be changed."""
@@ -180,29 +147,42 @@ class GroupAgent:
     def settle(self) -> None:
         """Brings the items' records up to date."""
         self._read_notes()
-        self._change_records()
+        self._begin_changing()
+        deque(self._changing, 0)
 
     def settle_in_steps(self) -> Iterator[None]:
-        """As `settle`, for the notes so far. More may come between the steps."""
+        """As `settle`, for the notes so far. More may come between the steps, and so may `settle`."""
         for _ in range(0, max(len(self.events), len(self.changes)), NOTES_PER_STEP * NOTE):
             self._read_notes(NOTES_PER_STEP * NOTE)
-            self._change_records()
+            yield
+        self._begin_changing()
+        # `yield from` would drop the rest, if the caller gave up.
+        for _ in self._changing:
             yield
 
-    def _change_records(self) -> None:
-        if not self._items:
-            return
-        records, kinds, first_at = (
-            [*map(self._record_of, self._items)],
-            [*self._kinds],
-            self._first_at.tolist(),
-        )
-        for item, time, counts in self._counts.rows():
-            _add_to_counts(records[item], first_at[item], time, counts)
-        for key, time, (interactions, weight, amount, impressions) in self._group_sums.rows():
+    def _begin_changing(self) -> None:
+        deque(self._changing, 0)
+        if self._items:
+            self._changing = self._change_records(
+                [*self._items], [*self._kinds], self._first_at.tolist(), self._counts, self._group_sums
+            )
+            self._start_afresh()
+
+    def _change_records(
+        self,
+        item_ids: list[str],
+        kinds: list[Kind],
+        first_at: list[float],
+        counts: FadedTotals,
+        group_sums: FadedTotals,
+    ) -> Iterator[None]:
+        for item, time, sums in counts.rows():
+            _add_to_counts(self._record_of(item_ids[item]), first_at[item], time, sums)
+            yield
+        for key, time, (interactions, weight, amount, impressions) in group_sums.rows():
             added = GroupSums(time, int(interactions), weight, amount, impressions)
-            _add_to_group(records[key % 2**ITEM_BITS], kinds[key >> ITEM_BITS], added)
-        self._start_afresh()
+            _add_to_group(self._record_of(item_ids[key % 2**ITEM_BITS]), kinds[key >> ITEM_BITS], added)
+            yield
 
 
 def _add_to_counts(record: ItemSums, first_at: float, last_at: float, added: list[float]) -> None:
@@ -222,7 +202,7 @@ def _add_to_counts(record: ItemSums, first_at: float, last_at: float, added: lis
         ]
 
 
-def _add_to_group(record: ItemSums, key: tuple[str, float], added: GroupSums) -> None:
+def _add_to_group(record: ItemSums, key: Kind, added: GroupSums) -> None:
     """`added` is what has joined the group's sums for the item, less what has left."""
     if (total := record.groups.get(key)) is None:
         if added.interactions > 0 and len(record.groups) < MOST_GROUP_SUMS:

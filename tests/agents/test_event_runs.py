@@ -2,6 +2,7 @@
 
 import json
 import random
+from itertools import islice
 from typing import get_args
 
 import msgspec
@@ -9,6 +10,7 @@ import pytest
 from pydantic import ValidationError
 
 from slatepace.agents import group, preference
+from slatepace.engine.preference import totals
 from slatepace.schemas.events import EventRow, as_event, read_event
 from slatepace.schemas.fields import DAY, EventType
 from slatepace.schemas.inputs import Event, Forget, Item
@@ -51,7 +53,7 @@ def traffic(rng, span):
 def test_runs_of_any_length_leave_what_single_events_would(seed, monkeypatch):
     rng = random.Random(seed)
     monkeypatch.setattr(group, "MOST_NOTES", rng.choice([1, 30, 1000]))
-    monkeypatch.setattr(group, "MOST_ROWS", rng.choice([10, 30_000]))
+    monkeypatch.setattr(totals, "MOST_ROWS", rng.choice([10, 30_000]))
     monkeypatch.setattr(preference, "MOST_REACTIONS", 40)
     monkeypatch.setattr(preference, "MOST_IMPRESSIONS", 25)
     messages, pipeline, start = traffic(rng, rng.choice([3000, 30 * DAY, 9000 * DAY])), Pipeline(), 0
@@ -59,9 +61,15 @@ def test_runs_of_any_length_leave_what_single_events_would(seed, monkeypatch):
     while start < len(rows):
         end = start + rng.choice([1, 2, 20, 600])
         assert list(pipeline.handle(rows[start:end])) == []
-        rng.choice(
-            [pipeline.flush, lambda: list(pipeline.refresh_in_steps()), pipeline.partitions[0].take_sums, int]
-        )()
+        partition = rng.choice(pipeline.partitions)
+        match rng.randrange(4):
+            case 0:
+                pipeline.flush()
+            case 1:
+                partition.take_sums()
+            case 2:
+                # A save's preparation may be given up at any step.
+                list(islice(partition.prepare_checkpoint(), rng.randrange(30)))
         start = end
     pipeline.flush()
     found, expected = read_state(pipeline.stores), expected_state(messages, pipeline.snapshot)

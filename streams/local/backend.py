@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from slatepace.agents.forgetting import is_barred
-from slatepace.agents.router import UserMessage
+from slatepace.agents.router import PARTITIONS, UserMessage, partition_of
 from slatepace.engine.models.scorer import Model
 from slatepace.ranking.answer import Answer
 from slatepace.ranking.export import export_user
@@ -115,16 +115,17 @@ class LocalBackend:
 
     def _unbarred(self, events: Sequence[Event]) -> list[Event]:
         """Without the old events of forgotten users, which must not come back into the logs either."""
-        now, partition_of = time.time(), self._pipeline.partition_of
+        now, owner_of = time.time(), self._pipeline.partition_of
         return [
             event
             for event in events
             if event.user_id is None
-            or not is_barred(partition_of(event).tables.user(event.user_id), event.timestamp, now)
+            or not is_barred(owner_of(event).tables.user(event.user_id), event.timestamp, now)
         ]
 
     async def observe(self, events: Sequence[Event]) -> None:
-        async for step in in_steps(events):
+        # Each step ends in a save, which has a fixed cost for each partition that it touched.
+        async for step in in_steps(sorted(events, key=lambda event: partition_of(event, PARTITIONS))):
             with self._on_disk():
                 self._handle(step)
                 logged = self._unbarred(step)

@@ -86,8 +86,8 @@ class GroupAgent:
         self._group_sums = FadedTotals(partial(_half_lives_of, self._kinds))
 
     def __len__(self) -> int:
-        """About how many records are waiting to be changed."""
-        return len(self._items) + (len(self.events) + len(self.changes)) // NOTE
+        """The notes that are unread. The records of the others have been asked for."""
+        return (len(self.events) + len(self.changes)) // NOTE
 
     def keep_up(self) -> None:
         if len(self.events) + len(self.changes) >= MOST_NOTES * NOTE:

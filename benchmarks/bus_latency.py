@@ -3,7 +3,7 @@
 One worker with a trained SASRec, 10,000 items and three quotas. Capacity is the rate at which it clears a
 burst. The load is then open-loop: Poisson arrivals, timed from when they were due. Each run finds the
 capacity anew, since a shared machine's speed drifts, and loads the worker to half of it. With `--released`,
-another install's worker and then ours get the same arrivals, at a quarter of that install's capacity.
+another install's worker and ours get the same arrivals by turns, at a quarter of that install's capacity.
 """
 
 import argparse
@@ -31,7 +31,7 @@ ITEMS, USERS, HISTORY = 10_000, 2_000, 60_000
 EVENTS_PER_SECOND = 500
 FRONT_PERIOD = "10s"
 HALF_MS, QUARTER_MS = 200, 25
-BURST_SECONDS, HALF_SECONDS, QUARTER_SECONDS = 3, 8, 20
+BURST_SECONDS, HALF_SECONDS, QUARTER_SECONDS, TURNS = 3, 8, 21, 3
 FORMS = {
     "catalogue": "a catalogue of 10,000",
     "listed": "10,000 listed ids",
@@ -130,17 +130,19 @@ def capacity(bus, rest, about=None):
 
 
 def under_load(bus, rest, rate, seconds, seed=0):
-    """The p50 and p99 in milliseconds."""
+    """Milliseconds for each request."""
     rng = random.Random(seed)
     due_after = list(itertools.accumulate(rng.expovariate(rate) for _ in range(int(seconds * rate))))
-    return np.percentile(uvloop.run(latencies(bus, rest, due_after)) * 1000, [50, 99])
+    return uvloop.run(latencies(bus, rest, due_after)) * 1000
 
 
 def at_half(bus, form, runs):
     rest, most, figures = rest_of(form), None, []
     for run in range(runs):
         most = capacity(bus, rest, most)
-        figures.append((most / 2, *under_load(bus, rest, most / 2, HALF_SECONDS, run)))
+        figures.append(
+            (most / 2, *np.percentile(under_load(bus, rest, most / 2, HALF_SECONDS, run), [50, 99]))
+        )
     rates, p50s, p99s = (", ".join(f"{each:,.0f}" for each in own) for own in zip(*figures, strict=True))
     work, ours = f"{FORMS[form]}, at half of capacity", f"p50 {p50s} ms; p99 {p99s} ms; at {rates}/s"
     return Row(work, ours, f"a p99 of {HALF_MS} ms", max(p99 for *_, p99 in figures) / HALF_MS, 1, True)
@@ -164,30 +166,29 @@ def core_of_its_own(pid, broker):
 
 
 @contextmanager
-def serving(broker, program=None):
-    """A bus with a stocked worker, of this install or of another's `program`."""
+def stocked(broker, program=None):
+    """A bus with a worker of this install, or of another's `program`."""
     with Bus(broker.address, broker.folder.parent, program) as bus:
-        worker = stock(bus, ITEMS, HISTORY, workload.POLICY | {"front_period": FRONT_PERIOD})
-        with core_of_its_own(worker.process.pid, broker.process):
-            yield bus
+        stock(bus, ITEMS, HISTORY, workload.POLICY | {"front_period": FRONT_PERIOD})
+        yield bus
 
 
-def against(broker, released, forms):
-    rests = {form: rest_of(form) for form in forms}
-    with serving(broker, released / "bin" / "slatepace") as bus:
-        rates = {form: capacity(bus, rest) / 4 for form, rest in rests.items()}
-        theirs = {form: under_load(bus, rest, rates[form], QUARTER_SECONDS) for form, rest in rests.items()}
-    with serving(broker) as bus:
-        for form, rest in rests.items():
-            # The other worker was warmed by the same burst.
-            most = capacity(bus, rest)
-            ours = under_load(bus, rest, rates[form], QUARTER_SECONDS)
-            work = f"{FORMS[form]}, {rates[form]:,.0f}/s, against a p99 of {QUARTER_MS} ms"
-            texts = (
-                f"p50 {p50:.0f} ms, p99 {p99:.0f} ms; capacity {own:,.0f}/s"
-                for (p50, p99), own in ((ours, most), (theirs[form], 4 * rates[form]))
-            )
-            yield Row(work, *texts, ours[1] / QUARTER_MS, 1, True)
+def against(broker, buses, form):
+    """Our bus and the other's take turns, and each one's latencies are pooled."""
+    rest, most, taken = rest_of(form), [], ([], [])
+    for bus in buses:
+        with core_of_its_own(bus.workers[0].process.pid, broker.process):
+            most.append(capacity(bus, rest))
+    for turn, (bus, own) in itertools.product(range(TURNS), zip(buses, taken, strict=True)):
+        with core_of_its_own(bus.workers[0].process.pid, broker.process):
+            own.extend(under_load(bus, rest, most[1] / 4, QUARTER_SECONDS / TURNS, turn))
+    figures = [np.percentile(own, [50, 99]) for own in taken]
+    texts = (
+        f"p50 {p50:.0f} ms, p99 {p99:.0f} ms; capacity {own:,.0f}/s"
+        for (p50, p99), own in zip(figures, most, strict=True)
+    )
+    work = f"{FORMS[form]}, {most[1] / 4:,.0f}/s, against a p99 of {QUARTER_MS} ms"
+    return Row(work, *texts, figures[0][1] / QUARTER_MS, 1, True)
 
 
 def rows(quick=False, forms=FORMS, released=None):
@@ -195,8 +196,10 @@ def rows(quick=False, forms=FORMS, released=None):
     os.environ |= {"KAFKA_HEAP": "1g", "JAVA_TOOL_OPTIONS": "-Xms1g -XX:+AlwaysPreTouch"}
     with scratch_broker() as broker:
         if released:
-            return list(against(broker, released, forms))
-        with serving(broker) as bus:
+            # The released install trains the model, which every later one opens.
+            with stocked(broker, released / "bin" / "slatepace") as theirs, stocked(broker) as ours:
+                return [against(broker, (ours, theirs), form) for form in forms]
+        with stocked(broker) as bus, core_of_its_own(bus.workers[0].process.pid, broker.process):
             return [at_half(bus, form, 1 if quick else 5) for form in forms]
 
 

@@ -15,8 +15,6 @@ FEWEST_CHOICES = 5
 PRIOR_STRENGTH, TASTE_PRIOR_STRENGTH = 2.0, 0.1
 # Only the head of a list is served, so the choice among the best HEAD counts most.
 HEAD, WHOLE_LIST_SHARE = 30, 0.02
-# The fit is blind to sameness, and whole tastes for categories narrow a slate more than objectives can mend.
-CATEGORY_SHARE = 0.5
 # For a caller's scores: the share of requests that tastes are tried on, and the gain needed in errors.
 HELD_OUT, FEWEST_HELD_OUT, LEAST_ERRORS = 1 / 3, 30, 2.0
 
@@ -118,7 +116,6 @@ def fit_blend(choices: Mapping[Setting, Sequence[Choice]], fields: Sequence[str]
         if len(own) >= FEWEST_CHOICES and (weights := fit(own, prior)) is not None:
             names = [f"{setting}.{term}" for term in TERMS]
             names += [taste_key(setting, field, term) for field in fields for term in TASTE_TERMS]
-            weights[np.char.startswith(names, f"{setting}.categories.")] *= CATEGORY_SHARE
             kept = np.union1d(np.arange(len(TERMS)), _varying(own)).tolist()
             blend |= {names[column]: float(f"{weights[column]:.5g}") for column in kept}
     return blend

@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 
+from slatepace.backtest.audience import START, Audience
 from slatepace.backtest.comparison import gap_at_equal_exposure
 from slatepace.backtest.recording import EVERY_RULE, POLICY, without
 from slatepace.backtest.study import Study, split_time
@@ -91,13 +92,19 @@ def test_every_method_does_what_it_is_for(findings):
     assert findings.tuned_policy.quota[0].eta == findings.results.comparison.eta[0.3]
 
 
-def test_preferences_are_steady_and_the_front_keeps_its_promise(findings):
+def test_preferences_are_steady(findings):
     steadiness = findings.results.steadiness
     assert steadiness.nudged < 0.06 < 0.2 < steadiness.opposite
-    # The mean of a few slates is too noisy to judge.
-    promises = [each for each in steadiness.promises if each.slates >= 30]
-    assert len(promises) >= 2
-    assert [each.served for each in promises] == pytest.approx([each.promised for each in promises], rel=0.2)
+
+
+def test_a_front_keeps_its_promise_for_every_objective_that_it_moves(simulated):
+    """It takes about a thousand slates to measure a small lift to a fifth."""
+    messages = list(Audience(users=120, items=150).visits(5000))
+    findings = simulated.backtest(messages, policy=policy_of(""), split=START + 4 * DAY, max_requests=4000)
+    promises = findings.results.steadiness.promises
+    assert len(promises) == 4 and all(each.served > 0.8 * each.promised for each in promises)
+    common = [each for each in promises if each.slates >= 1000]
+    assert len(common) >= 3 and all(each.served < 1.2 * each.promised for each in common)
 
 
 def test_two_policies_are_compared(simulated):

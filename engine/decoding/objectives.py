@@ -48,17 +48,21 @@ def similarities(pool: Pool, slate: Ints) -> Floats:
     profile, found = empty_profile(pool), np.zeros(len(pool.items))
     for item in slate:
         add_to_profile(pool, profile, item)
-    charge_for_similarity(pool, profile, -1 / max(len(slate), 1), found)
+    for item in range(len(found)):
+        found[item] = charged_for_similarity(pool, profile, item, -1 / max(len(slate), 1), 0.0)
     return found
 
 
 @inlined
-def charge_for_similarity(pool: Pool, profile: Floats, price: float, gains: Floats) -> None:
-    """Takes `price × similarity` off every item's gain."""
+def charged_for_similarity(pool: Pool, profile: Floats, item: int, price: float, gain: float) -> float:
+    """An item's gain, less `price × similarity`."""
+    rate = price * pool.category_weight[item]
     for column in range(pool.categories.shape[1]):
-        for item in range(len(gains)):
-            category = np.uint32(pool.categories[item, column])
-            gains[item] -= price * pool.category_weight[item] * profile[category]
+        category = np.uint32(pool.categories[item, column])
+        if category == NO_CATEGORY:
+            break
+        gain -= rate * profile[category]
+    return gain
 
 
 @compiled

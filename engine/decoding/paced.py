@@ -32,7 +32,7 @@ from slatepace.engine.decoding.draft import (
 )
 from slatepace.engine.decoding.objectives import (
     add_to_profile,
-    charge_for_similarity,
+    charged_for_similarity,
     clear_profile,
     empty_profile,
 )
@@ -148,6 +148,19 @@ def _choose(pool: Pool, draft: Draft, progress: Progress, position: int) -> None
         is_refused[best] = True
 
 
+@inlined
+def _charge_for_similarity(pool: Pool, draft: Draft, progress: Progress, position: int, price: float) -> None:
+    """An item that is behind the plan's weakest before its charge cannot enter, so it is spared that."""
+    gains, weakest = progress.gains, np.inf if price > 0 else -np.inf
+    for place in range(position, len(draft.slate)):
+        item = draft.slate[place]
+        gains[item] = charged_for_similarity(pool, progress.profile, item, price, gains[item])
+        weakest = min(weakest, gains[item])
+    for item in range(len(gains)):
+        if gains[item] > weakest and not draft.is_used[item]:
+            gains[item] = charged_for_similarity(pool, progress.profile, item, price, gains[item])
+
+
 @compiled_in_place
 def _advance(
     pool: Pool, draft: Draft, progress: Progress, position: int, relevance: Floats, diversity_price: float
@@ -162,7 +175,7 @@ def _advance(
     for item in range(len(gains)):
         progress.merits[item] = relevance[item] + pool.bias[item]
     if position and penalty:
-        charge_for_similarity(pool, progress.profile, penalty, gains)
+        _charge_for_similarity(pool, draft, progress, position, penalty)
     if position:
         improve(pool, draft, gains, position)
     else:

@@ -1,9 +1,8 @@
-"""Events a second through one worker, beside bare Faust, Quix Streams and `replay`.
+"""Events a second through one worker, beside bare Faust and Quix Streams.
 
 Each consumer is warmed up and frozen, its topic is filled with the same events, and it is timed from the
 thaw. The worker is timed until its state is saved and committed, a peer only until it has seen the last
-event. `replay` is the whole command, less its time on the warm-up events alone. Bare Faust gets the
-first fifth of the events, because it would take minutes over all of them.
+event. Bare Faust gets the first fifth of the events, because it would take minutes over all of them.
 """
 
 import subprocess
@@ -77,18 +76,6 @@ def peer_rate(bus, command, log):
     return timed_from_thaw(bus, peer.pid, log[WARM_UP:], lambda: counted(len(log)))
 
 
-def replay_rate(bus, catalogue, log):
-    items = workload.write_lines(bus.folder / "items.jsonl", catalogue)
-
-    def seconds(events):
-        path = workload.write_lines(bus.folder / "events.jsonl", events)
-        began = time.perf_counter()
-        bus.run("replay", path, "--items", items, "--out", bus.folder / "replayed")
-        return time.perf_counter() - began
-
-    return (len(log) - WARM_UP) / (seconds(log) - seconds(log[:WARM_UP]))
-
-
 def rows(quick=False):
     catalogue = workload.items(ITEMS)
     count = 30_000 if quick else 150_000
@@ -102,14 +89,10 @@ def rows(quick=False):
         worker = rate(worker_rate, catalogue)
         faust = rate(peer_rate, [sys.executable, PEERS / "faust_counter.py"], share=1 / 5)
         quix = rate(peer_rate, [*QUIX, PEERS / "quix_counter.py"])
-        replay = rate(replay_rate, catalogue)
     work, ours = "events on Kafka, one worker", f"{worker:,.0f}/s"
     return [
         Row(work, ours, f"Quix Streams {quix:,.0f}/s", worker / quix, 1),
         Row(work, ours, f"bare Faust {faust:,.0f}/s", worker / faust, 0.7),
-        Row(
-            "`replay` of events", f"{replay:,.0f}/s", f"our Kafka worker {worker:,.0f}/s", replay / worker, 10
-        ),
     ]
 
 

@@ -17,6 +17,7 @@ PARTS = (
     "scaling",
     "worst_requests",
     "frame_speed",
+    "shop",
     "against_opensearch",
 )
 THREADS = ("OMP", "OPENBLAS", "MKL", "NUMBA")

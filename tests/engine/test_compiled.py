@@ -43,7 +43,7 @@ def python(program, cache, **env):
 
 
 CLASSES = """
-from slatepace.engine.decoding.quota_classes import QuotaClasses, _sorted_by_label as inner
+from slatepace.engine.decoding.quota_classes import QuotaClasses, sorted_by_label as inner
 print(*QuotaClasses.of([1, 0]).members, len(inner.signatures), len(inner.stats.cache_hits))
 """
 

@@ -1,6 +1,7 @@
 """One column of a data frame, of any library: which of its rows are equal."""
 
 import random
+from collections.abc import Callable
 from typing import Any
 
 import narwhals as nw
@@ -10,6 +11,8 @@ import polars as pl
 from slatepace.engine.arrays import Ints, Mask
 from slatepace.engine.numbering import renumber
 from slatepace.streams.local.arguments import column_values
+
+ROWS_IN_CACHE = 50_000
 
 
 def _spelt_out(values: list[Any]) -> pl.Series:
@@ -33,18 +36,40 @@ def numbered(column: pl.Series) -> tuple[Ints, Ints]:
         numbers = (column.hash(random.getrandbits(63)).to_numpy() >> 1).view(np.int64)
         firsts = renumber(numbers)
         # Two values may share a hash, though hardly under the next seed too.
-        if not differs_from(column, firsts.take(numbers)).any():
+        if not differs_from(column, firsts, numbers).any():
             return numbers, firsts
 
 
-def differs_from(column: pl.Series, rows: Ints) -> Mask:
-    """Whether each row's value differs from that of its row in `rows`."""
-    if column.dtype != pl.List:
-        return column.ne_missing(column.gather(rows)).to_numpy()
+def differs_from(column: pl.Series, rows: Ints, numbers: Ints) -> Mask:
+    """Whether each row's value differs from that in the row `rows[number]`."""
+    differs, compare = np.empty(len(column), bool), _comparer(column.gather(rows))
+    for start in range(0, len(column), ROWS_IN_CACHE):
+        part = slice(start, start + ROWS_IN_CACHE)
+        differs[part] = compare(column[part], numbers[part])
+    return differs
+
+
+def _comparer(originals: pl.Series) -> Callable[[pl.Series, Ints], Mask]:
+    if originals.dtype != pl.List:
+        return lambda part, numbers: part.ne_missing(originals.gather(numbers)).to_numpy()
     # polars compares lists one at a time, five times slower than their entries as one column.
-    lengths = column.list.len().cast(pl.Int64).fill_null(-1).to_numpy()
-    differs, counts = lengths != lengths.take(rows), np.maximum(lengths, 0)
-    starts, entries = counts.cumsum() - counts, column.explode(empty_as_null=False, keep_nulls=False)
-    others = np.where(differs, 0, starts.take(rows) - starts).repeat(counts) + np.arange(len(entries))
-    differs[starts.searchsorted(np.flatnonzero(differs_from(entries, others)), "right") - 1] = True
-    return np.asarray(differs)
+    lengths, starts, entries = _exploded(originals)
+    compare_entries = _comparer(entries)
+
+    def compare(part: pl.Series, numbers: Ints) -> Mask:
+        own_lengths, own_starts, own = _exploded(part)
+        differs = own_lengths != lengths.take(numbers)
+        others = (starts.take(numbers) - own_starts).repeat(own_lengths.clip(0)) + np.arange(len(own))
+        if len(entries):
+            wrong = np.flatnonzero(compare_entries(own, others.clip(max=len(entries) - 1)))
+            differs[own_starts.searchsorted(wrong, "right") - 1] = True
+        return np.asarray(differs)
+
+    return compare
+
+
+def _exploded(lists: pl.Series) -> tuple[Ints, Ints, pl.Series]:
+    """Each list's length, or −1 for a null, where its entries start, and all the entries."""
+    lengths = lists.list.len().cast(pl.Int64).fill_null(-1).to_numpy()
+    counts = lengths.clip(0)
+    return lengths, counts.cumsum() - counts, lists.explode(empty_as_null=False, keep_nulls=False)

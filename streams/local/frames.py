@@ -55,14 +55,14 @@ class ScoreFrame(Generic[IntoDataFrameT]):
 
     def regular_lists(self, fields: Collection[str]) -> Mask:
         """The lists of distinct items with finite scores, whose rows agree with `items` on these fields."""
-        firsts = self._item_rows[self.lists.items]
-        is_odd, is_described = np.zeros(len(firsts), bool), np.zeros(len(firsts), bool)
+        firsts, items = self._item_rows, self.lists.items
+        is_odd, is_described = np.zeros(len(items), bool), np.zeros(len(items), bool)
         for name in self._fields:
             is_described |= ~self._frame[name].is_null().to_numpy()
             if plain_name(str(name)) in fields:
-                is_odd |= differs_from(comparable(self._frame[name]), firsts)
+                is_odd |= differs_from(comparable(self._frame[name]), firsts, items)
         if is_described.any() and not is_described.all():
-            is_odd |= is_described != is_described[firsts]
+            is_odd |= is_described != is_described[firsts][items]
         is_short_enough = np.diff(self.lists.starts) <= MAX_CANDIDATES
         return are_regular(self.lists[:], len(self._item_rows), is_odd) & is_short_enough
 

@@ -8,6 +8,7 @@ import pytest
 
 from slatepace import MessageError, Ranker
 from slatepace.ranking.lists import ListRanker
+from slatepace.streams.local import frame_columns
 from slatepace.streams.local.frame_columns import differs_from, numbered
 from support import workload
 
@@ -139,12 +140,13 @@ def test_a_bad_row_is_named_and_nothing_changes(change, cause):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_columns_are_numbered_and_compared_as_their_values_are(seed):
+def test_columns_are_numbered_and_compared_as_their_values_are(seed, monkeypatch):
+    monkeypatch.setattr(frame_columns, "ROWS_IN_CACHE", 7)
     rng = np.random.default_rng(seed)
     kinds = ([None, "a", "b", ""], [None, [], ["a"], ["b"], ["a", None], ["a", "b"]], [None, 0, 1])[seed % 3]
     values = [kinds[n] for n in rng.integers(len(kinds), size=seed).repeat(rng.integers(1, 5, seed))]
     column, others = pl.Series([*kinds, *values])[len(kinds) :], rng.permutation(len(values))
-    assert differs_from(column, others).tolist() == [
+    assert differs_from(column, others, np.arange(len(others))).tolist() == [
         v != values[n] for v, n in zip(values, others, strict=True)
     ]
     numbers, firsts = numbered(column)

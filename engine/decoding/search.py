@@ -106,13 +106,18 @@ def repair(pool: Pool, draft: Draft, gains: Floats) -> bool:
             and reorder(pool, draft, 0, before - least_progress)
         ):
             continue
-        least_cost, place, entrant = np.inf, -1, -1
+        least_cost, place, entrant, weakest = np.inf, -1, -1, np.inf
+        for item in slate:
+            weakest = min(weakest, gains[item])
         _find_leavers(pool, draft, gains)
         for index in range(_list_entrants(pool, draft, gains, draft.only_counts, -np.inf)):
             if not has_work(draft):
                 return False
             item = draft.entrants[index]
             draft.work[SPENT] += 2 * len(slate)
+            # It would lose too much even if it removed the whole breach.
+            if (weakest - gains[item]) / (least_cost + TIE) > before:
+                continue
             for position in range(len(slate) - 1, -1, -1):
                 leaver = slate[position]
                 if least_cost <= TIE or (

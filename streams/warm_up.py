@@ -50,10 +50,11 @@ def warm_up(model: Model | None) -> None:
         for _, record in partition.handle([Delivery(message, offset)]):
             assert record
             pacing_of(record)
+    snapshot.put_sums(partition.checkpoint().sums)
+    snapshot.refresh()
     # Only a large catalogue is narrowed.
     slate = partition.preview(Request.model_validate(asking)).slate
     likely_places(slate, slate.scores)
-    partition.checkpoint()
     # Only rules over traffic have multipliers.
     codes = np.zeros((len(slate.scores), 1), np.int32)
     Multipliers(np.ones((4, 1))).lifts(codes, slate.scores, slate.states, 0, 1)

@@ -40,13 +40,13 @@ class StoredEffects(msgspec.Struct, omit_defaults=True, gc=False):
         served = query.variant.name, query.request.request_id, query.now
         return cls(*served, effects.measures, effects.lean, effects.slots, effects.counts)
 
-    def apply(self, user_id: str | None, tables: Tables, offset: int) -> None:
-        """As the message at this inbox offset."""
+    def apply(self, user_id: str | None, tables: Tables, offset: int, slates: int = 1) -> None:
+        """As the message at this inbox offset. `slots` and `measures` may be the sums of several `slates`."""
         if self.slots:
             tables.traffic.counts.add_slate(self.variant, self.now, self.slots, self.counts)
             tables.has_traffic = True
         if self.measures:
-            tables.partition_state.served.add(self.variant, int(self.now // DAY), self.measures)
+            tables.partition_state.served.add(self.variant, int(self.now // DAY), self.measures, slates)
             tables.has_served = True
         if (
             self.lean is not None
@@ -70,9 +70,8 @@ def count_slates(query: Query, slates: ListSlates, tables: Tables) -> None:
     """The stored effects of lists that were ranked together."""
     if count := int((slates.places[:, 0] >= 0).sum()):
         sums = dict(zip(MEASURES, slates.measures.sum(axis=0).tolist(), strict=True))
-        tables.traffic.counts.add_slate(query.variant.name, query.now, int((slates.places >= 0).sum()), ())
-        tables.partition_state.served.add(query.variant.name, int(query.now // DAY), sums, count)
-        tables.has_traffic = tables.has_served = True
+        served, slots = (query.variant.name, query.request.request_id, query.now), (slates.places >= 0).sum()
+        StoredEffects(*served, sums, slots=int(slots)).apply(None, tables, 0, count)
 
 
 def count_impression(event: AnyEvent, tables: Tables, snapshot: Snapshot) -> None:

@@ -45,7 +45,7 @@ def _tastes(user_id: str, user: User, snapshot: Snapshot, now: float) -> dict[st
     known, labels, terms = profile_of(
         query,
         snapshot.items,
-        Interactions.of(user, snapshot.catalogue, now).without_undone(user, snapshot.catalogue),
+        Interactions.standing(user, snapshot.catalogue, now),
     )
     shares = terms[:, :FIRST_SPAN].sum(axis=1).round(6).tolist()
     found = [(share, known.texts[label], label) for share, label in zip(shares, labels.tolist(), strict=True)]

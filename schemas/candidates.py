@@ -153,6 +153,10 @@ def _text_id(given: Any) -> str:
     return item_id
 
 
+def _text_ids(given: list[Any]) -> list[str]:
+    return given if _are_text(given) else list(map(_text_id, given))
+
+
 def _packed(entries: list[Any]) -> CandidateList:
     """A bare id is short for a candidate with no score."""
     if _are_text(entries):
@@ -161,7 +165,7 @@ def _packed(entries: list[Any]) -> CandidateList:
         ids, scores = [entry.item_id for entry in entries], [entry.score for entry in entries]
     except AttributeError:
         return _packed([entry if isinstance(entry, Candidate) else Candidate(entry) for entry in entries])
-    return CandidateList.of(ids if _are_text(ids) else list(map(_text_id, ids)), scores)
+    return CandidateList.of(_text_ids(ids), scores)
 
 
 def _are_text(values: list[Any]) -> bool:
@@ -251,8 +255,7 @@ def _converted(values: list[Any], kind: Any, name: str) -> Any:
 
 
 def ids_of_column(given: list[Any]) -> list[str]:
-    ids = _converted(given, list[GivenId], "item_id")
-    return ids if _are_text(ids) else list(map(_text_id, ids))
+    return _text_ids(_converted(given, list[GivenId], "item_id"))
 
 
 def fields_of_columns(columns: dict[str, list[Any]]) -> OwnFields:

@@ -92,8 +92,8 @@ def _refuse_too_large(size: int, most: int) -> None:
 
 
 def _is_too_deep(text: bytes) -> bool:
-    marks = text.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in text else text
-    if len(marks := marks.translate(_STEPS, _OTHER_BYTES)) <= MOST_NESTING or marks.count(1) <= MOST_NESTING:
+    unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in text else text
+    if (marks := unescaped.translate(_STEPS, _OTHER_BYTES)).count(1) <= MOST_NESTING:
         return False
     steps = np.frombuffer(marks, np.int8)
     in_text = np.logical_xor.accumulate(steps == 0)

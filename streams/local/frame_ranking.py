@@ -64,10 +64,11 @@ def rank_frame(frame: ScoreFrame[Any], shared: dict[str, Any], pipeline: Pipelin
 
 
 def _requests(frame: ScoreFrame[Any], numbers: Ints, shared: dict[str, Any]) -> Iterator[Request]:
-    for number, candidates in zip(numbers.tolist(), frame.candidates(numbers), strict=True):
+    for number, columns in zip(numbers.tolist(), frame.columns(numbers), strict=True):
         try:
+            candidates = CandidateList.of_columns(*columns)
             yield request_of(shared | {"user_id": frame.users[number], "candidates": candidates})
-        except MessageError as error:
+        except ValueError as error:
             raise MessageError(f"scores of user {frame.users[number]!r:.60}: {error}") from None
 
 

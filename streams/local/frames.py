@@ -66,21 +66,18 @@ class ScoreFrame(Generic[IntoDataFrameT]):
         is_short_enough = np.diff(self.lists.starts) <= MAX_CANDIDATES
         return are_regular(self.lists[:], len(self._item_rows), is_odd) & is_short_enough
 
-    def candidates(self, numbers: Ints) -> Iterator[CandidateList]:
-        """These lists, as a request takes them."""
+    def columns(self, numbers: Ints) -> Iterator[tuple[list[Any], list[Any], dict[str, list[Any]]]]:
+        """The ids, scores and fields of each of these lists, unchecked."""
         ends = np.diff(self.lists.starts)[numbers].cumsum()
         cuts = np.flatnonzero(np.diff(ends // ROWS_READ_TOGETHER)) + 1
         for part in np.split(numbers, cuts) if len(numbers) else ():
             entries, start = [self.lists.entries_of(number) for number in part.tolist()], 0
             rows = self._frame.select("item_id", "score", *self._fields)[np.concatenate(entries)]
             columns = list(map(column_values, rows.iter_columns()))
-            for number, own in zip(part.tolist(), entries, strict=True):
+            for own in entries:
                 ids, scores, *fields = (column[start : start + len(own)] for column in columns)
                 start += len(own)
-                try:
-                    yield CandidateList.of_columns(ids, scores, dict(zip(self._fields, fields, strict=True)))
-                except ValueError as error:
-                    raise MessageError(f"scores of user {self.users[number]!r:.60}: {error}") from None
+                yield ids, scores, dict(zip(self._fields, fields, strict=True))
 
     @staticmethod
     def places_in(candidates: CandidateList, answer: Recommendation) -> list[int]:

@@ -54,8 +54,9 @@ def check_time(message: Any, received_at: float) -> None:
     elif isinstance(message, EventRow) or type(message) is Event:
         refuse_future(message.timestamp, received_at)
     elif type(message) is Request:
-        for time in (message.timestamp or 0, *(event.timestamp for event in message.events)):
-            refuse_future(time, received_at)
+        refuse_future(message.timestamp or 0, received_at)
+        for event in message.events:
+            refuse_future(event.timestamp, received_at)
 
 
 def partition_of(message: UserMessage | EventRow, partitions: int) -> int:

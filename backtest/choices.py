@@ -21,10 +21,11 @@ from slatepace.engine.relevance import (
     TERMS,
     Setting,
     curve_terms,
+    item_terms,
 )
 from slatepace.engine.tastes import TASTE_TERMS
 from slatepace.files.log import Log
-from slatepace.ranking.blend import arrivals, item_terms
+from slatepace.ranking.blend import arrivals, trends_of
 from slatepace.ranking.candidates import NOWHERE
 from slatepace.ranking.interactions import reactions_of, repeats_of
 from slatepace.ranking.score import ScoredCandidates
@@ -70,7 +71,8 @@ def terms_of(scored: ScoredCandidates, places: Ints) -> Floats:
         given = finite_scores(candidates.given_scores)[places]
         terms[:-1, OF_MODEL.start] = (given - given.max()).clip(-1e18)
     else:
-        terms[:-1, : len(ITEM_TERMS)] = shared = scored.items.derived(item_terms)[rows]
+        shared = item_terms(scored.items.derived(trends_of)[:, rows], scored.items.is_new[rows])
+        terms[:-1, : len(ITEM_TERMS)] = shared
         terms[:-1, OF_CURVES] = curve_terms(shared)
         if scored.model:
             terms[:-1, OF_MODEL] = np.column_stack([logits[places] for logits in scored.model.logits])

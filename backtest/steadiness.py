@@ -35,7 +35,7 @@ class SteadinessProbe:
         if slate.is_ready_made or len(pool.items) == slate.k:
             return
         weights, rng = slate.preference.weights, stable_generator("nudge", slate.query.request.request_id)
-        nudged = smoothed(weights * (1 + NUDGE * rng.choice([-1, 1], len(weights))), 0)
+        nudged = smoothed(weights * (1 + NUDGE * rng.choice([-1, 1], len(weights))), 0.0)
         preferences = [
             slate.preference,
             slate.preference._replace(weights=smoothed(nudged, slate.query.policy.preferences.step)),

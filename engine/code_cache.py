@@ -22,6 +22,7 @@ import numba
 import numpy as np
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 ENGINE = "slatepace.engine."
@@ -106,7 +107,8 @@ class CodeCache(NullCache):
             yield
 
     def load_overload(self, signature: tuple, context: Any) -> Any:
-        context.refresh()
+        # Loading needs only the runtime. The rest of `context.refresh` is half a second of imports.
+        rtsys.initialize(context)
         if path := self.find(signature):
             # A file cut short by a power failure is compiled again.
             with suppress(OSError, EOFError, pickle.UnpicklingError):

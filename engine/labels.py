@@ -10,6 +10,7 @@ from slatepace.engine.compiled import compiled
 
 # Values and weights are multiples of 1 ÷ GRID, so that sums of their products are exact in any order.
 GRID = 2.0**16
+NO_LABELS = np.zeros(0, np.int32)
 
 
 class LabelMatrix(NamedTuple):
@@ -87,20 +88,19 @@ def _fill(
 
 
 @compiled
-def sum_rows(matrix: tuple, rows: Ints, weights: Floats) -> tuple[Ints, Floats]:
-    """The labels of these rows, and each one's sum under every column of `weights`.
+def sum_rows(matrix: tuple, rows: Ints, weights: Floats, first: Ints) -> tuple[Ints, Floats]:
+    """The labels `first`, then the others of these rows, and each one's sum by every column of `weights`.
 
     Here and below, a row that the matrix lacks has no labels. A plain tuple passes quicker than a named one.
     """
     fields, starts, labels, values = matrix[:4]
-    entries = 0
+    entries = len(first)
     for row in rows:
         entries += starts[row + 1] - starts[row] if 0 <= row < len(starts) - 1 else 0
-    slots, found, count = (
-        np.zeros(len(fields), np.int32),
-        np.empty(min(entries, len(fields)) + 1, np.int32),
-        0,
-    )
+    slots, found = np.zeros(len(fields), np.int32), np.empty(min(entries, len(fields)) + 1, np.int32)
+    count = 0
+    for label in first:
+        found[count], slots[label], count = label, count + 1, count + 1
     sums = np.zeros((len(found), weights.shape[1]))
     for index, row in enumerate(rows):
         if 0 <= row < len(starts) - 1:

@@ -35,6 +35,7 @@ OF_MODEL = slice(len(ITEM_TERMS), len(ITEM_TERMS) + len(MODEL_TERMS))
 OF_REPEATS = slice(OF_MODEL.stop, OF_MODEL.stop + len(REPEAT_TERMS))
 OF_REACTIONS = slice(OF_REPEATS.stop, OF_REPEATS.stop + len(REACTION_TERMS))
 OF_CURVES, SINCE_LAST_VISIT = slice(OF_REACTIONS.stop, len(TERMS) - 1), len(TERMS) - 1
+CURVED_ROWS, FIRST_SLOPE = tuple(map(TRENDS.index, CURVED_TRENDS)), OF_CURVES.start
 SEEN_SPANS = (10 * MINUTE, HOUR, DAY)
 OF_SEEN = slice(OF_REACTIONS.stop - len(SEEN_SPANS), OF_REACTIONS.stop)
 
@@ -46,36 +47,52 @@ CLEARLY_LOWER = -1.0
 
 
 @compiled
-def item_terms(counts: Floats, ages: Floats, is_new: Mask) -> Floats:
+def trends_of(counts: Floats, ages: Floats) -> Floats:
+    """A row for each of TRENDS and a column for each item. `counts` has a row for each statistic."""
+    trends = np.zeros((len(TRENDS), len(ages)))
+    for trend in range(len(TRENDS)):
+        amounts, unit = (counts[trend], LEAST_COUNT) if trend < len(TRENDS) - 1 else (ages, HOUR)
+        for row in range(len(ages)):
+            if amounts[row] > 0:
+                trends[trend, row] = np.log(1 + amounts[row] / unit)
+    return trends
+
+
+def item_terms(trends: Floats, is_new: Mask) -> Floats:
     """ITEM_TERMS for each item. Those for items that the model never saw add to the others."""
-    terms, age = np.zeros((len(counts), len(ITEM_TERMS))), len(TRENDS) - 1
-    for row in range(len(counts)):
-        for trend in range(age):
-            if counts[row, trend]:
-                terms[row, trend] = np.log1p(counts[row, trend] / LEAST_COUNT)
-        if ages[row] > 0:
-            terms[row, age] = np.log1p(ages[row] / HOUR)
-        if is_new[row]:
-            for trend in range(len(TRENDS)):
-                terms[row, len(TRENDS) + trend] = terms[row, trend]
-            terms[row, -1] = 1
-    return terms
+    return np.vstack([trends, trends * is_new, is_new]).T
 
 
 def curve_terms(terms: Floats) -> Floats:
     """CURVE_TERMS from ITEM_TERMS: how far each trend reaches into each stretch between two KNOTS."""
-    trends = terms[:, [TRENDS.index(trend) for trend in CURVED_TRENDS], None]
+    trends = terms[:, CURVED_ROWS, None]
     return np.clip(trends - KNOTS[:-1], 0, np.diff(KNOTS)).reshape(len(terms), len(CURVE_TERMS))
 
 
-def item_scores(terms: Floats, weights: Floats) -> Floats:
+@compiled
+def item_scores(trends: Floats, is_new: Mask, weights: Floats) -> Floats:
     """The weighted sum of ITEM_TERMS and their CURVE_TERMS, without making a table of those."""
-    scores = np.einsum("ij,j->i", terms, weights[: len(ITEM_TERMS)])
-    for trend, slopes in zip(CURVED_TRENDS, weights[OF_CURVES].reshape(len(CURVED_TRENDS), -1), strict=True):
-        if slopes.any():
-            heights = np.append(0, np.cumsum(slopes * np.diff(KNOTS)))
-            scores += np.interp(terms[:, TRENDS.index(trend)], KNOTS, heights)
+    scores, count = np.empty(len(is_new)), len(trends)
+    for row in range(len(scores)):
+        scores[row] = weights[2 * count] if is_new[row] else 0.0
+    for trend in range(count):
+        usual, new = weights[trend], weights[trend] + weights[count + trend]
+        for row in range(len(scores)):
+            scores[row] += trends[trend, row] * (new if is_new[row] else usual)
+    for curve, trend in enumerate(CURVED_ROWS):
+        for knot in range(len(KNOTS) - 1):
+            slope = weights[FIRST_SLOPE + curve * (len(KNOTS) - 1) + knot]
+            start, length = KNOTS[knot], KNOTS[knot + 1] - KNOTS[knot]
+            for row in range(len(scores) if slope else 0):
+                scores[row] += slope * min(max(trends[trend, row] - start, 0.0), length)
     return scores
+
+
+@compiled
+def add_weighted(scores: Floats, places: Ints, terms: Floats, weights: Floats) -> None:
+    for row, place in enumerate(places):
+        for term, weight in enumerate(weights):
+            scores[place] += terms[row, term] * weight
 
 
 @compiled
@@ -116,7 +133,7 @@ def repeat_terms(places: Ints, taken: Floats, now: float, logits: Floats) -> tup
 def reaction_terms(
     places: Ints, order: Ints, ages: Floats, weights: Floats, faded: Floats
 ) -> tuple[Ints, Floats]:
-    """The distinct places of some interactions' items, and their REACTION_TERMS. `order` sorts `places`.
+    """The distinct places of some interactions' items, and their REACTION_TERMS. `order` groups them by item.
 
     An item is due when the time since the user last liked it is near the mean gap between their likes.
     """

@@ -7,7 +7,7 @@ import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.compiled import compiled
-from slatepace.engine.labels import GRID
+from slatepace.engine.labels import GRID, sum_rows
 from slatepace.schemas.fields import DAY
 
 # The first three are shares of all the evidence, and fade as their signals do. The others are cosines with
@@ -26,7 +26,7 @@ WEIGHT_ALONE = 1.5
 
 
 @compiled
-def reaction_weights(ages: Floats, weights: Floats, faded: Floats) -> tuple[Floats, float]:
+def _reaction_weights(ages: Floats, weights: Floats, faded: Floats) -> tuple[Floats, float]:
     """What each reaction adds to each of TASTE_TERMS, and the evidence of them all."""
     columns, evidence = np.zeros((len(ages), FIRST_SPAN + len(SPANS))), 0.0
     for row, weight in enumerate(weights):
@@ -39,7 +39,7 @@ def reaction_weights(ages: Floats, weights: Floats, faded: Floats) -> tuple[Floa
 
 
 @compiled
-def normalise(sums: Floats, labels: Ints, fields: Ints, field_count: int, evidence: float) -> None:
+def _normalise(sums: Floats, labels: Ints, fields: Ints, field_count: int, evidence: float) -> None:
     """Turns labels' sums into TASTE_TERMS. `evidence` includes the group's part."""
     scales = np.zeros((field_count, sums.shape[1]))
     for row, label in enumerate(labels):
@@ -53,6 +53,24 @@ def normalise(sums: Floats, labels: Ints, fields: Ints, field_count: int, eviden
     for row, label in enumerate(labels):
         for term in range(sums.shape[1]):
             sums[row, term] *= scales[fields[label], term]
+
+
+@compiled
+def profile(
+    matrix: tuple, field_count: int, reactions: tuple, group: tuple, prior: float
+) -> tuple[Ints, Floats]:
+    """The labels of someone's reactions and of their group's, with the TASTE_TERMS of each.
+
+    `reactions` are rows, ages, weights and faded weights. `group` is some labels, their sums and the evidence
+    behind those, which counts as `prior` at most.
+    """
+    (rows, ages, weights, faded), (shared, shares, group_evidence) = reactions, group
+    columns, evidence = _reaction_weights(ages, weights, faded)
+    labels, sums = sum_rows(matrix, rows, columns, shared)
+    for row, share in enumerate(shares):
+        sums[row, GROUP] = share * prior / (group_evidence + prior)
+    _normalise(sums, labels, matrix[0], field_count, evidence + prior)
+    return labels, sums
 
 
 @compiled

@@ -9,8 +9,8 @@ from slatepace.engine.tastes import WEIGHT_ALONE, WEIGHT_BESIDE_A_MODEL, taste_w
 from slatepace.state.item_arrays import ItemArrays
 
 
-def item_terms(items: ItemArrays) -> Floats:
-    return relevance.item_terms(items.counts, items.catalogue.ages(items.clock), items.is_new)
+def trends_of(items: ItemArrays) -> Floats:
+    return relevance.trends_of(items.counts.T, items.catalogue.ages(items.clock))
 
 
 def arrivals(items: ItemArrays) -> Floats:
@@ -22,7 +22,7 @@ def arrivals(items: ItemArrays) -> Floats:
 def prior_of(items: ItemArrays, setting: Setting) -> tuple[Floats, Floats]:
     """The part of each item's score that is the same for everyone, and the weights of all TERMS."""
     weights = relevance.weights_of(items.model.card.blend if items.model else {}, setting)
-    return relevance.item_scores(items.derived(item_terms), weights), weights
+    return relevance.item_scores(items.derived(trends_of), items.is_new, weights), weights
 
 
 def usual_taste_weight(items: ItemArrays, setting: Setting) -> float:
@@ -32,8 +32,8 @@ def usual_taste_weight(items: ItemArrays, setting: Setting) -> float:
     return 0.0 if setting == "scored" else WEIGHT_BESIDE_A_MODEL
 
 
-def taste_weights_of(items: ItemArrays, setting: Setting, fields: tuple[str, ...]) -> Floats:
+def taste_weights_of(items: ItemArrays, setting: Setting, fields: tuple[str, ...], strength: float) -> Floats:
     """A row for each field, and a column for each of TASTE_TERMS."""
     blend = items.model.card.blend if items.model else {}
     fitted = relevance.fitted_setting(blend, setting) or setting
-    return taste_weights(blend, fitted, fields, items.derived(usual_taste_weight, setting))
+    return strength * taste_weights(blend, fitted, fields, items.derived(usual_taste_weight, setting))

@@ -1,8 +1,10 @@
 """Stage 1, candidates: the items that a request lists, or else the catalogue."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
+from functools import partial
+from itertools import compress
 from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -10,6 +12,7 @@ import numpy as np
 from slatepace.engine.arrays import Floats, Ints, Mask
 from slatepace.engine.hashing import stable_fraction
 from slatepace.engine.id_index import NEWLINE
+from slatepace.engine.place_table import places_in, table_of
 from slatepace.ranking.query import Query
 from slatepace.schemas.candidates import CandidateList, OwnFields, unpack_ids
 from slatepace.schemas.fields import as_labels
@@ -22,39 +25,33 @@ from slatepace.state.snapshot import Snapshot
 A = TypeVar("A", bound=np.ndarray)
 # When the caller's scores are used: whatever is given, if any candidate has one, or only if all have.
 ScoreUse = Literal["always", "if any", "if all"]
-PLACE_BITS = 32
 NOWHERE = np.zeros(0, np.int64)
 
 
 class PlaceIndex(NamedTuple):
-    """Finds where ids stand in a list. Sorting their catalogue rows is far quicker than hashing them again.
+    """Finds where ids stand in a list, by their catalogue `rows`, which is far quicker than by their text.
 
-    `unknown` has the place of each id that the catalogue lacks.
+    `unknown` has the place of each id that the catalogue lacks. `distinct` counts the different ids.
     """
 
-    sorted_rows: Ints
-    places: Ints
+    rows: Ints
+    table: Ints
     unknown: dict[str, int]
+    distinct: int
 
     @classmethod
-    def of(cls, rows: Ints, unknown: dict[str, int]) -> "PlaceIndex":
-        known = np.flatnonzero(rows >= 0)
-        pairs = np.sort(rows[known] << PLACE_BITS | known)
-        return cls(pairs >> PLACE_BITS, pairs & (1 << PLACE_BITS) - 1, unknown)
-
-    def count_distinct(self) -> int:
-        repeats = np.count_nonzero(self.sorted_rows[1:] == self.sorted_rows[:-1])
-        return len(self.unknown) + len(self.sorted_rows) - int(repeats)
+    def of(cls, rows: Ints, ids_where: Callable[[Mask], Iterable[str]]) -> "PlaceIndex":
+        (table, distinct, lacking), unknown = table_of(rows), {}
+        if lacking:
+            unknown = dict(zip(ids_where(rows < 0), np.flatnonzero(rows < 0).tolist(), strict=True))
+        return cls(rows, table, unknown, distinct + len(unknown))
 
     def find(self, ids: Collection[str], catalogue: Catalogue) -> Ints:
-        places = looked_up(ids, self.unknown)
-        return self.find_rows(catalogue.indices(ids), places)
+        places = self.find_rows(catalogue.indices(ids))
+        return np.where(places < 0, looked_up(ids, self.unknown), places) if self.unknown else places
 
-    def find_rows(self, rows: Ints, otherwise: Ints) -> Ints:
-        if not len(self.sorted_rows):
-            return otherwise
-        nearest = self.sorted_rows[:-1].searchsorted(rows)
-        return np.where(self.sorted_rows[nearest] == rows, self.places[nearest], otherwise)
+    def find_rows(self, rows: Ints) -> Ints:
+        return places_in(self.table, self.rows, rows)
 
 
 class CandidateSet(NamedTuple):
@@ -73,13 +70,13 @@ class CandidateSet(NamedTuple):
 
     @classmethod
     def part(cls, catalogue: Catalogue, rows: Ints) -> "CandidateSet":
-        return cls(catalogue, rows, PlaceIndex.of(rows, {}))
+        return cls(catalogue, rows, PlaceIndex.of(rows, lambda _: ()))
 
     @classmethod
     def of_ids(cls, catalogue: Catalogue, ids: list[str], fields: OwnFields) -> "CandidateSet":
         """Distinct ids, whose scores the caller will give."""
         rows = catalogue.indices(ids)
-        index = PlaceIndex.of(rows, {ids[place]: place for place in np.flatnonzero(rows < 0).tolist()})
+        index = PlaceIndex.of(rows, partial(compress, ids))
         table = CandidateTable(catalogue, rows, index.unknown, fields) if fields else None
         return cls(catalogue, rows, index, np.zeros(len(ids)), table)
 
@@ -87,10 +84,8 @@ class CandidateSet(NamedTuple):
     def listed(cls, catalogue: Catalogue, candidates: CandidateList, scores: ScoreUse) -> "CandidateSet":
         """A repeated candidate keeps its best score. One without a score goes last, if scores are used."""
         rows = catalogue.indices_of_packed(candidates.packed_ids)
-        places = np.flatnonzero(is_unknown := rows < 0).tolist()
-        ids = _ids_where(is_unknown, candidates.packed_ids) if places else []
-        index = PlaceIndex.of(rows, dict(zip(ids, places, strict=True)))
-        if index.count_distinct() < len(rows):
+        index = PlaceIndex.of(rows, partial(_ids_where, candidates.packed_ids))
+        if index.distinct < len(rows):
             return cls.listed(catalogue, _distinct(candidates), scores)
         table = (
             CandidateTable(catalogue, rows, index.unknown, candidates.fields) if candidates.fields else None
@@ -173,7 +168,7 @@ class CandidateSet(NamedTuple):
 
     def places_of_rows(self, rows: Ints) -> Ints:
         """The place of each catalogue row, or −1."""
-        return rows if self.lookup is None else self.lookup.find_rows(rows, np.full(len(rows), -1))
+        return rows if self.lookup is None else self.lookup.find_rows(rows)
 
     def places_among(self, ids: Collection[str]) -> Ints:
         """The places of those ids that are candidates."""
@@ -207,7 +202,7 @@ def _distinct(candidates: CandidateList) -> CandidateList:
     return replace(CandidateList.of(list(best), list(best.values())), fields=fields)
 
 
-def _ids_where(is_chosen: Mask, packed_ids: bytes) -> list[str]:
+def _ids_where(packed_ids: bytes, is_chosen: Mask) -> list[str]:
     text = np.frombuffer(packed_ids, np.uint8)
     lengths = np.diff(np.flatnonzero(text == NEWLINE), prepend=-1)
     return unpack_ids(text[is_chosen.repeat(lengths)].tobytes())

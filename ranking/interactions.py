@@ -1,13 +1,14 @@
 """A user's past with single items, as arrays: their reactions, their impressions and what they took."""
 
+from array import array
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from slatepace.engine import relevance
 from slatepace.engine.arrays import Floats, Ints
-from slatepace.engine.preference.decay import fade
+from slatepace.engine.preference.decay import aged
 from slatepace.ranking.candidates import CandidateSet
 from slatepace.ranking.query import Query
 from slatepace.ranking.screen import blocks_of
@@ -19,6 +20,7 @@ class Interactions(NamedTuple):
     """A column for each interaction, the `reactions` first. `rows` are their items' rows in the catalogue.
 
     `weights` are as they were given. `faded` has three rows as of now: weight, evidence and impressions.
+    `order` sorts `rows`.
     """
 
     rows: Ints
@@ -27,16 +29,17 @@ class Interactions(NamedTuple):
     weights: Floats
     faded: Floats
     reactions: int
+    order: Ints
 
     @classmethod
     def of(cls, user: User, catalogue: Catalogue, now: float) -> "Interactions":
-        reactions, impressions = user.reactions, user.impressions
-        count = len(reactions) + len(impressions)
-        times, items, *sums, half_lives = zip(*reactions, *impressions, strict=True) if count else [()] * 6
-        columns = np.fromiter(chain(times, half_lives, *sums), float, 5 * count).reshape(5, count)
-        ages = np.maximum(now - columns[0], 0)
-        faded = columns[2:] * fade(ages, columns[1])
-        return cls(catalogue.indices(items), columns[0], ages, columns[2], faded, len(reactions))
+        numbers: list[Any] = [*chain.from_iterable(user.reactions), *chain.from_iterable(user.impressions)]
+        rows = catalogue.indices(numbers[1::6])
+        del numbers[1::6]
+        table = aged(np.frombuffer(array("d", numbers)), float(now))
+        return cls(
+            rows, table[0], table[1], table[2], table[3:], len(user.reactions), rows.argsort(kind="stable")
+        )
 
     @classmethod
     def standing(cls, user: User, catalogue: Catalogue, now: float) -> "Interactions":
@@ -45,7 +48,7 @@ class Interactions(NamedTuple):
     def without_undone(self, user: User, catalogue: Catalogue) -> "Interactions":
         """A dislike or a block that was undone counts for nothing."""
         feedback = user.negative_feedback
-        if all(each.undo == NEVER for each in feedback.values()):
+        if not feedback or all(each.undo == NEVER for each in feedback.values()):
             return self
         items, authors = map(set, blocks_of(user, catalogue))
         undone = {(each.dislike, item_id) for item_id, each in feedback.items() if each.dislike <= each.undo}
@@ -61,13 +64,10 @@ class Interactions(NamedTuple):
         return relevance.time_away(self.ages, self.ages.argsort(kind="stable"))
 
 
-def reactions_of(
-    interactions: Interactions, candidates: CandidateSet, with_impressions: bool = True
-) -> tuple[Ints, Floats]:
+def reactions_of(interactions: Interactions, candidates: CandidateSet) -> tuple[Ints, Floats]:
     """The places of the candidates that the user reacted to or was shown, and their REACTION_TERMS."""
-    rows, _, ages, weights, faded, reactions = interactions
-    places = candidates.places_of_rows(rows if with_impressions else rows[:reactions])
-    return relevance.reaction_terms(places, places.argsort(kind="stable"), ages, weights, faded)
+    rows, _, ages, weights, faded, _, order = interactions
+    return relevance.reaction_terms(candidates.places_of_rows(rows), order, ages, weights, faded)
 
 
 def repeats_of(query: Query, candidates: CandidateSet, logits: Floats | None = None) -> tuple[Ints, Floats]:

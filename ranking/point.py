@@ -10,7 +10,7 @@ from slatepace.ranking.query import Query
 from slatepace.schemas.outputs import EVERYONE, Front
 from slatepace.state.snapshot import Snapshot, Variant
 
-MOST_REMEMBERED = 512
+MOST_REMEMBERED = 4096
 # A front, the numbers of its points of one kind, their selector, and the point chosen for each preference.
 _Selection = tuple[Front, list[int], PointSelector | None, dict[tuple[bytes, bool], int]]
 

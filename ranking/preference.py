@@ -12,10 +12,9 @@ from slatepace.engine.preference import statistics as counted
 from slatepace.engine.preference.evidence import (
     Baseline,
     Evidence,
-    Tally,
     baseline_of,
     evidence_of,
-    return_weights,
+    own_lifts,
 )
 from slatepace.engine.preference.guardrail import has_fallen
 from slatepace.engine.preference.weights import blended, shifted, smoothed, with_stated
@@ -23,7 +22,7 @@ from slatepace.ranking.interactions import Interactions
 from slatepace.ranking.objectives import OBJECTIVES, item_features, objective_columns
 from slatepace.ranking.query import Query
 from slatepace.schemas.fields import DAY
-from slatepace.schemas.learning import Guardrail, Signal
+from slatepace.schemas.learning import Guardrail
 from slatepace.schemas.policy import Policy
 from slatepace.state.item_arrays import ItemArrays
 from slatepace.state.snapshot import Snapshot, Variant
@@ -84,26 +83,36 @@ def _standing_demands(variant: Variant) -> Floats | None:
 
 def learned_weights(query: Query, interactions: Interactions, snapshot: Snapshot) -> Floats:
     """The group's weights, moved toward what the user's own events say."""
-    items, bound = snapshot.items, query.policy.preferences.bound
-    tally = tally_of(interactions, query.now, snapshot.signals["return_interval"])
-    own = evidence_of(tally, items.derived(item_features), items.derived(_baseline))
-    return _moved(group_weights(query, snapshot), own, bound, query, items)
+    items, signal = snapshot.items, snapshot.signals["return_interval"]
+    shared = items.derived(item_features)[:2]
+    returning, usual = (signal.strength, float(signal.half_life)), items.derived(_baseline)[:]
+    own = Evidence(*own_lifts(interactions[:], float(query.now), returning, *shared, usual))
+    return _moved(group_weights(query, snapshot), own, query.policy.preferences.bound, query.variant, items)
 
 
 def group_weights(query: Query, snapshot: Snapshot) -> Floats:
     """Even weights, moved toward what the group's events say."""
-    count, items = len(query.policy.objectives), snapshot.items
-    even = np.full(count, 1 / count)
-    if not snapshot.sums.has_group(query.group):
-        return even
-    return _moved(even, items.derived(group_evidence, query.group), 1.0, query, items)
+    group = query.group if snapshot.sums.has_group(query.group) else None
+    known, key = snapshot.items.derived(_known_weights), (query.variant.digest, group)
+    if key not in known:
+        items, count = snapshot.items, len(query.policy.objectives)
+        even = np.full(count, 1 / count)
+        known[key] = (
+            _moved(even, items.derived(group_evidence, group), 1.0, query.variant, items) if group else even
+        )
+    return known[key]
 
 
-def _moved(prior: Floats, evidence: Evidence, bound: float, query: Query, items: ItemArrays) -> Floats:
+def _known_weights(items: ItemArrays) -> dict[tuple[str, str | None], Floats]:
+    """A cache for `group_weights`, by the policy's digest and the group."""
+    return {}
+
+
+def _moved(prior: Floats, evidence: Evidence, bound: float, variant: Variant, items: ItemArrays) -> Floats:
     # Everyone's lifts say little: items that people click are, by that fact, often clicked.
     lifts = evidence.lifts - items.derived(group_evidence, None).lifts
-    own = lifts[query.variant.derived(objective_columns)]
-    return blended(prior, own, evidence.amount, query.policy.preferences.prior_evidence, bound)
+    own = lifts[variant.derived(objective_columns)]
+    return blended(prior, own, evidence.amount, variant.policy.preferences.prior_evidence, bound)
 
 
 def group_evidence(items: ItemArrays, group: str | None) -> Evidence:
@@ -116,17 +125,6 @@ def _baseline(items: ItemArrays) -> Baseline:
     impressions = items.counts[:, counted.IMPRESSIONS]
     offered = impressions if impressions.any() else items.counts[:, counted.WEEKS]
     return baseline_of(items.derived(item_features), offered)
-
-
-def tally_of(interactions: Interactions, now: float, returning: Signal | None = None) -> Tally:
-    """The user's reactions and impressions, faded to `now` and summed by item."""
-    faded = interactions.faded
-    if returning is not None:
-        faded, reactions = faded.copy(), slice(interactions.reactions)
-        credit = return_weights(interactions.times[reactions], now, returning) * (faded[0, reactions] > 0)
-        faded[0, reactions] += credit
-        faded[1, reactions] += np.abs(credit)
-    return Tally.of(interactions.rows, faded)
 
 
 def _leaned(weights: Floats, query: Query) -> tuple[Floats, str]:

@@ -16,7 +16,6 @@ from slatepace.engine.relevance import (
     OF_MODEL,
     OF_REACTIONS,
     OF_REPEATS,
-    OF_SEEN,
     SETTINGS,
     SINCE_LAST_VISIT,
     Setting,
@@ -156,7 +155,7 @@ def _blended(screened: ScreenedCandidates, setting: Setting, model: ModelRow | N
         scores = relevance.with_logits(candidates.take(prior), *model.logits, own, borrowed)
     if query.user.consumed and any(weights[OF_REPEATS].tolist()):
         places, terms = repeats_of(query, candidates, model.logits.own if model else None)
-        scores[places] += terms @ weights[OF_REPEATS]
+        relevance.add_weighted(scores, places, terms, weights[OF_REPEATS])
     return scores
 
 
@@ -166,8 +165,7 @@ def _add_past(
     """The user's own reactions to each item and impressions of it, and what is new since their last visit."""
     candidates = screened.candidates
     if len(interactions.rows):
-        places, terms = reactions_of(interactions, candidates, any(weights[OF_SEEN].tolist()))
-        scores[places] += terms @ weights[OF_REACTIONS]
+        relevance.add_weighted(scores, *reactions_of(interactions, candidates), weights[OF_REACTIONS])
     if weights[SINCE_LAST_VISIT] and (away := interactions.time_away()) < np.inf:
         times = candidates.take(screened.items.derived(arrivals))
         relevance.add_where_later(scores, times, screened.query.now - away, weights[SINCE_LAST_VISIT])
@@ -182,7 +180,7 @@ def _tastes(screened: ScreenedCandidates, setting: Setting, interactions: Intera
     )
     if not anchor and not (has_evidence and settings.strength):
         return None
-    weights = settings.strength * items.derived(taste_weights_of, setting, settings.all_fields)
+    weights = items.derived(taste_weights_of, setting, settings.all_fields, settings.strength)
     tastes = profile_of(query, items, interactions).weighed(weights)
     if anchor:
         weight = ANCHOR_WEIGHT * items.derived(usual_taste_weight, setting)

@@ -12,6 +12,7 @@ from slatepace.engine.decoding.gather import gather
 from slatepace.engine.decoding.outcome import Outcome, outcomes
 from slatepace.engine.decoding.pool import BARRED, SHOWN, Features, Pool
 from slatepace.engine.decoding.rules import RuleArrays
+from slatepace.engine.decoding.states import bar_where, raise_at
 from slatepace.engine.relevance import replaces_wait
 from slatepace.ranking.candidates import CandidateSet
 from slatepace.ranking.objectives import item_features, own_features
@@ -54,7 +55,8 @@ class ScreenedCandidates:
             return features
         if self.query.request.candidates is None:
             return features.of(rows)
-        features = features.of(rows)._replace(precedence=-np.arange(len(rows), dtype=float))
+        traits, categories = features.traits.take(rows, axis=0), features.categories.take(rows, axis=0)
+        features = Features(traits, categories, np.arange(0.0, -len(rows), -1))
         own = self.candidates.own_table
         return own_features(self.items, own, features) if own else features
 
@@ -82,19 +84,16 @@ def screen(query: Query, candidates: CandidateSet, snapshot: Snapshot) -> Screen
     why = query.request.why
     asked = dict(zip(candidates.places(why).tolist(), why, strict=True)) if why else {}
 
-    def remove(cause: str, which: Ints | Mask) -> None:
-        """`which` are distinct places, or a mask where they may be many."""
-        if not len(which):
-            return
-        open_ones = [place for place in asked if place >= 0 and states[place] != BARRED]
-        if which.dtype == bool:
-            count = int(np.count_nonzero(which & (states != BARRED)))
-            np.maximum(states, which * np.int8(BARRED), out=states)
-        else:
-            count, states[which] = int(np.count_nonzero(states[which] != BARRED)), BARRED
-        if count:
+    def remove(cause: str, which: np.ndarray) -> None:
+        """`which` are places, where −1 is none, or a mask."""
+        open_ones = [place for place in asked if place >= 0 and states[place] != BARRED] if asked else ()
+        if len(which) and (
+            count := bar_where(states, which) if which.dtype.kind == "b" else raise_at(states, which, BARRED)
+        ):
             removed[cause] = removed.get(cause, 0) + count
-            removed_by.update({asked[place]: cause for place in open_ones if states[place] == BARRED})
+            for place in open_ones:
+                if states[place] == BARRED:
+                    removed_by[asked[place]] = cause
 
     if candidates.rows is not None:
         remove(UNAVAILABLE, candidates.take(availability.is_out))
@@ -108,14 +107,13 @@ def screen(query: Query, candidates: CandidateSet, snapshot: Snapshot) -> Screen
             removed_by = dict.fromkeys(compress(why, is_out), UNAVAILABLE)
     for cause, ids in removed_ids(query, candidates, items):
         if ids:
-            remove(cause, candidates.places_among(set(ids)))
+            remove(cause, candidates.places(ids))
     for version in candidates.versions():
         own_rules = rules if version is candidates else rules_for(query, version.table, only_screening=True)
         for cause, places in _removed_by_fields(query, version, own_rules):
             remove(cause, places)
     if waiting := waiting_ids(query, candidates, items):
-        shown = candidates.places_among(waiting)
-        states[shown] = np.maximum(states[shown], SHOWN)
+        raise_at(states, candidates.places(waiting), SHOWN)
     k = min(query.request.k, int(np.count_nonzero(states != BARRED)))
     return ScreenedCandidates(query, items, candidates, rules, states, removed, removed_by, k)
 
@@ -171,7 +169,10 @@ def removed_for_user(
         if authors:
             yield "block_author", table.field("author").has_any(authors, table.rows)
     if query.policy.hide_own and query.request.user_id:
-        yield "hide_own", table.field(query.policy.hide_own).has_any([query.request.user_id], table.rows)
+        yield (
+            "hide_own",
+            table.field(query.policy.hide_own).has_any([query.request.user_id], table.rows),
+        )
     for rule in rules.rules:
         if (capped := rule.removes(query, candidates)) is not None:
             yield rule.name, capped

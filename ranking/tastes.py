@@ -6,8 +6,7 @@ import numpy as np
 
 from slatepace.engine import tastes
 from slatepace.engine.arrays import Floats, Ints
-from slatepace.engine.labels import GRID, add_to_all, products_by_field, strongest_labels, sum_rows
-from slatepace.engine.tastes import GROUP, TASTE_TERMS
+from slatepace.engine.labels import GRID, NO_LABELS, add_to_all, products_by_field, strongest_labels, sum_rows
 from slatepace.ranking.candidates import CandidateSet
 from slatepace.ranking.interactions import Interactions
 from slatepace.ranking.query import Query
@@ -17,6 +16,7 @@ from slatepace.state.item_labels import ItemLabels, labels_of
 from slatepace.state.user import MOST_HISTORY
 
 GROUP_LABELS = 100
+NO_GROUP: tuple[Ints, Floats, float] = NO_LABELS, np.zeros(0), 0.0
 NAMED_LABELS = 3
 # Reading items one by one costs about this many times as much as visiting each label's holders.
 ROW_COST = 4
@@ -76,9 +76,9 @@ class Tastes(NamedTuple):
 
     def with_anchor(self, row: int, weight: float, share: float) -> "Tastes":
         """The labels of the item in this row at this weight, and a `share` of each taste."""
-        labels, values = sum_rows(self.known.matrix[:], np.array([row]), np.full((1, 1), weight))
-        labels, worth = _joined(self.labels, self.worth * share, labels, values[:, 0])
-        return Tastes(self.known, labels, np.rint(worth * GRID) / GRID)
+        labels, worth = sum_rows(self.known.matrix[:], np.array([row]), np.full((1, 1), weight), self.labels)
+        worth[: len(self.labels), 0] += self.worth * share
+        return Tastes(self.known, labels, np.rint(worth[:, 0] * GRID) / GRID)
 
 
 def profile_of(query: Query, items: ItemArrays, interactions: Interactions) -> Profile:
@@ -95,16 +95,12 @@ def profile_of(query: Query, items: ItemArrays, interactions: Interactions) -> P
         clicks = np.full(len(given), SIGNALS["click"].strength)
         rows, ages = np.append(rows[against], given), np.append(ages[against], 0 * clicks)
         weights, faded = np.append(weights[against], clicks), np.append(faded[against], clicks)
-    columns, evidence = tastes.reaction_weights(ages, weights, faded)
-    labels, sums = sum_rows(known.matrix[:], rows, columns)
+    group = NO_GROUP
     # A band of activity is no group of like minds, and popularity already says what it takes.
     if (query.request.group or query.user.stated_group) and items.sums.has_group(query.group):
-        shared, shares, group_evidence = items.derived(_group_sums, query.group, known.fields)
-        theirs = np.zeros((len(shared), len(TASTE_TERMS)))
-        theirs[:, GROUP] = shares * prior / (group_evidence + prior)
-        labels, sums = _joined(labels, sums, shared, theirs)
-    tastes.normalise(sums, labels, known.matrix.fields, len(known.fields), evidence + prior)
-    return Profile(known, labels, sums)
+        group = items.derived(_group_sums, query.group, known.fields)
+    reactions = rows, ages, weights, faded
+    return Profile(known, *tastes.profile(known.matrix[:], len(known.fields), reactions, group, prior))
 
 
 def _group_sums(items: ItemArrays, group: str, fields: tuple[str, ...]) -> tuple[Ints, Floats, float]:
@@ -112,21 +108,10 @@ def _group_sums(items: ItemArrays, group: str, fields: tuple[str, ...]) -> tuple
     tally = items.sums.tally(group)
     # On the grid, so that the order of the catalogue's rows leaves no mark.
     weights = np.rint(tally.sums[:, :1] * GRID) / GRID
-    labels, sums = sum_rows(items.derived(labels_of, fields).matrix[:], tally.items, weights)
+    labels, sums = sum_rows(items.derived(labels_of, fields).matrix[:], tally.items, weights, NO_LABELS)
     sizes = np.abs(sums[:, 0])
     is_strong = sizes > (
         np.partition(sizes, -GROUP_LABELS)[-GROUP_LABELS] if len(sizes) > GROUP_LABELS else 0
     )
     evidence = np.maximum(np.rint(tally.sums[:, 1] * GRID) / GRID, np.abs(weights[:, 0])).sum()
     return labels[is_strong], sums[is_strong, 0], float(evidence)
-
-
-def _joined(labels: Ints, values: Floats, more: Ints, more_values: Floats) -> tuple[Ints, Floats]:
-    """Two sets of labels as one, in order of first appearance. A label in both has the sum of its values."""
-    order = more.argsort()
-    nearest = order[more[order][:-1].searchsorted(labels)] if len(more) else np.zeros(0, int)
-    (shared,) = np.nonzero(more[nearest] == labels[: len(nearest)])
-    is_new, values = np.ones(len(more), bool), values.copy()
-    is_new[nearest[shared]] = False
-    values[shared] += more_values[nearest[shared]]
-    return np.concatenate([labels, more[is_new]]), np.concatenate([values, more_values[is_new]])

@@ -137,6 +137,12 @@ _Entries = list[GivenId | Candidate]
 _decode_entries = msgspec.json.Decoder(_Entries, strict=False).decode
 
 
+class _Listed(msgspec.Struct, array_like=True):
+    """Each `convert` takes 30 µs to work out a bare type, and a struct's is worked out once."""
+
+    entries: _Entries
+
+
 def _refuse_too_many(count: int) -> None:
     if count > MAX_CANDIDATES:
         raise ValueError(f"{count:,} are more than the limit of {MAX_CANDIDATES:,}")
@@ -218,12 +224,12 @@ def _plain(given: Any) -> Any:
 
 
 def _read(given: Any, info: ValidationInfo) -> CandidateList:
-    if isinstance(given, list | CandidateList):
+    if isinstance(given, list) or type(given) is CandidateList:
         _refuse_too_many(len(given))
-    if isinstance(given, CandidateList):
+    if type(given) is CandidateList:
         return given
     try:
-        candidates = _packed(msgspec.convert(given, _Entries, strict=False))
+        candidates = _packed(msgspec.convert([given], _Listed, strict=False).entries)
     except (msgspec.ValidationError, TypeError):
         try:
             candidates = _with_fields(given if info.mode == "json" else _plain(given))

@@ -220,53 +220,45 @@ class Request(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_misspelt_fields(cls, given: Any) -> Any:
-        """A filter that was ignored would serve what it should have removed."""
-        for key in given.keys() - _REQUEST_FIELDS if isinstance(given, dict) else ():
+    def _read_as_meant(cls, given: Any) -> Any:
+        """Events get the request's user. A misspelt filter would serve what it should have removed."""
+        if not isinstance(given, dict):
+            return given
+        for key in given.keys() - _REQUEST_FIELDS:
             if meant := near_spelling(str(key), _REQUEST_FIELDS):
                 raise ValueError(f"{key!s:.60}: unknown field; did you mean {meant!r}?")
-        return given
-
-    @model_validator(mode="before")
-    @classmethod
-    def _lend_user_to_events(cls, given: Any) -> Any:
-        if not isinstance(given, dict) or not isinstance(given.get("events"), list):
+        if not isinstance(given.get("events"), list):
             return given
         user = {"user_id": given.get("user_id")}
         return given | {"events": [user | e if isinstance(e, dict) else e for e in given["events"]]}
 
     @model_validator(mode="after")
-    def _events_are_the_users_own(self) -> Self:
-        if any(event.user_id != self.user_id for event in self.events):
+    def _check_whole(self) -> Self:
+        if self.events and any(event.user_id != self.user_id for event in self.events):
             raise ValueError("events: each must have the request's user_id")
-        return self
-
-    @model_validator(mode="after")
-    def _a_page_is_no_larger_than_a_slate(self) -> Self:
+        named = len(self.exclude) + len(self.history or ()) + _values_in(self.filter)
         if rows := self.rows:
-            if len({row.name for row in rows}) < len(rows):
-                raise ValueError("rows: each needs a name of its own")
-            if (items := sum(row.k or self.k for row in rows)) > MAX_K:
-                raise ValueError(f"rows: {items} items in all are more than the limit of {MAX_K}")
-            lists = (self.candidates if row.candidates is None else row.candidates for row in rows)
-            if (listed := sum(len(each or ()) for each in lists)) > MAX_CANDIDATES:
-                raise ValueError(
-                    f"rows: {listed:,} candidates in all are more than the limit of {MAX_CANDIDATES:,}"
-                )
-        return self
-
-    @model_validator(mode="after")
-    def _lists_are_not_too_long(self) -> Self:
-        """Each row of a page reads the request's own lists again."""
-        named = (len(self.exclude) + len(self.history or ()) + _values_in(self.filter)) * len(
-            self.rows or [0]
-        )
-        if (named := named + sum(_values_in(row.filter) for row in self.rows or ())) > MOST_NAMED:
+            self._check_page(rows)
+            # Each row reads the request's own lists again.
+            named = named * len(rows) + sum(_values_in(row.filter) for row in rows)
+        if named > MOST_NAMED:
             raise ValueError(
                 f"exclude, history and filter hold {named:,} values, counted for each row of a page, "
                 f"and the limit is {MOST_NAMED:,}"
             )
         return self
+
+    def _check_page(self, rows: list[Row]) -> None:
+        """A page may be no larger than a slate."""
+        if len({row.name for row in rows}) < len(rows):
+            raise ValueError("rows: each needs a name of its own")
+        if (items := sum(row.k or self.k for row in rows)) > MAX_K:
+            raise ValueError(f"rows: {items} items in all are more than the limit of {MAX_K}")
+        lists = (self.candidates if row.candidates is None else row.candidates for row in rows)
+        if (listed := sum(len(each or ()) for each in lists)) > MAX_CANDIDATES:
+            raise ValueError(
+                f"rows: {listed:,} candidates in all are more than the limit of {MAX_CANDIDATES:,}"
+            )
 
 
 def _values_in(match: Match | None) -> int:

@@ -63,7 +63,9 @@ class Tastes(Section):
 
     @property
     def all_fields(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([*USUAL_TASTE_FIELDS, *self.fields]))
+        return (
+            tuple(dict.fromkeys([*USUAL_TASTE_FIELDS, *self.fields])) if self.fields else USUAL_TASTE_FIELDS
+        )
 
 
 class NewItems(Section):

@@ -31,7 +31,7 @@ class Condition(BaseModel):
     def _expand_shorthand(cls, given: Any) -> Any:
         if given == {}:
             raise ValueError("needs one of in, not, gt, gte, lt and lte")
-        refuse_unknown_keys(given, [info.alias or name for name, info in cls.model_fields.items()])
+        refuse_unknown_keys(given, _KEYS)
         return given if isinstance(given, dict | Condition) else {"in": given}
 
     @field_validator("gt", "gte", "lt", "lte", mode="before")
@@ -40,6 +40,9 @@ class Condition(BaseModel):
         if bound is None or isinstance(bound, int | float):
             return bound
         return as_seconds(bound) if re.fullmatch(r"[\d.]+ ?[a-z]+", str(bound)) else as_epoch_seconds(bound)
+
+
+_KEYS = [info.alias or name for name, info in Condition.model_fields.items()]
 
 
 def _or_shorthand(schema: dict[str, Any]) -> None:

@@ -27,8 +27,12 @@ class Availability:
             np.zeros(0, np.int8),
         )
         self.members_out = self._rows_out = 0
+        self._version: object = None
 
     def at(self, catalogue: "Catalogue", now: float) -> Self:
+        if self._version == catalogue.version and self._since <= now < self._until:
+            return self
+        self._version = catalogue.version
         self._fields = catalogue.field("expires_at"), catalogue.field("published_at")
         rows = self._reader.changed_rows([catalogue.changes, *(field.changes for field in self._fields)])
         if rows is None or not self._since <= now < self._until:

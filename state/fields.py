@@ -16,6 +16,7 @@ from slatepace.state.changes import ChangeLog
 
 MOST_LABELS = 256
 SPARE_LABELS = 1024
+COMPARISONS = np.greater, np.greater_equal, np.less, np.less_equal
 
 
 def with_room(array: NDArray[Any], rows: int, blank: float) -> NDArray[Any]:
@@ -147,7 +148,10 @@ class Field:
         return part
 
     def has_any(self, values: list[Any], rows: int) -> Mask:
-        wanted = [self.vocabulary[label] for label in map(label_of, values) if label in self.vocabulary]
+        known = self.vocabulary
+        # Most values are their own label.
+        labels = [value if value in known else label_of(value) for value in values]
+        wanted = [known[label] for label in labels if label in known]
         if not wanted:
             return np.zeros(rows, bool)
         if len(wanted) == 1:
@@ -161,16 +165,17 @@ class Field:
 
 
 def within_bounds(numbers: Floats, condition: Condition) -> Mask:
-    holds = np.ones(len(numbers), bool)
-    for bound, compare in (
-        (condition.gt, np.greater),
-        (condition.gte, np.greater_equal),
-        (condition.lt, np.less),
-        (condition.lte, np.less_equal),
-    ):
-        if bound is not None:
-            holds &= compare(numbers, bound)
-    return holds
+    bounds = condition.gt, condition.gte, condition.lt, condition.lte
+    tests = [
+        compare(numbers, bound)
+        for compare, bound in zip(COMPARISONS, bounds, strict=True)
+        if bound is not None
+    ]
+    return all_of(tests, len(numbers))
+
+
+def all_of(masks: list[Mask], rows: int) -> Mask:
+    return reduce(np.logical_and, masks) if masks else np.ones(rows, bool)
 
 
 def percentiles_of(values: Floats, ordered: Floats) -> Floats:

@@ -6,7 +6,7 @@ import numpy as np
 
 from slatepace.engine.arrays import Floats, Mask
 from slatepace.schemas.match import Match
-from slatepace.state.fields import Field, within_bounds
+from slatepace.state.fields import Field, all_of, within_bounds
 
 AGE_FIELD = "item_age"
 
@@ -43,21 +43,22 @@ class ItemTable(ABC):
     def ages(self, now: float) -> Floats:
         """Since `published_at` or else the first event. An item with neither is brand new."""
         published = self.numbers("published_at")
-        return np.nan_to_num(now - np.where(np.isnan(published), self.first_seen(), published))
+        return np.nan_to_num(now - np.where(np.isnan(published), self.first_seen(), published), copy=False)
 
     def matching(self, match: Match, now: float) -> Mask:
-        matches = np.ones(self.rows, bool)
+        tests, rows = list[Mask](), self.rows
         for name, condition in match.items():
             if name == AGE_FIELD:
-                matches &= within_bounds(self.ages(now), condition)
+                tests.append(within_bounds(self.ages(now), condition))
             elif not self.has_field(name):
                 # A missing field fails every condition except `not`.
-                matches &= condition.any_of is None and within_bounds(np.array([np.nan]), condition)[0]
+                holds = condition.any_of is None and within_bounds(np.array([np.nan]), condition)[0]
+                tests.append(np.full(rows, holds))
             else:
                 if (condition.gt, condition.gte, condition.lt, condition.lte) != (None,) * 4:
-                    matches &= within_bounds(self.numbers(name), condition)
+                    tests.append(within_bounds(self.numbers(name), condition))
                 if condition.any_of is not None:
-                    matches &= self.field(name).has_any(condition.any_of, self.rows)
+                    tests.append(self.field(name).has_any(condition.any_of, rows))
                 if condition.none_of is not None:
-                    matches &= ~self.field(name).has_any(condition.none_of, self.rows)
-        return matches
+                    tests.append(~self.field(name).has_any(condition.none_of, rows))
+        return all_of(tests, rows)

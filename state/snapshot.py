@@ -219,9 +219,9 @@ class Snapshot:
 
     def check_surface(self, request: Request) -> None:
         """Refuses a misspelt surface, which would get the default policy and none of its own bans."""
-        for name in (request.surface, *(row.surface for row in request.rows or ())):
+        for part in (request, *(request.rows or ())):
             if (
-                name
+                (name := part.surface)
                 and name.casefold() not in self.surfaces
                 and (meant := near_spelling(name, self.surfaces))
             ):

@@ -3,14 +3,15 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import islice
+from itertools import count, islice
 
 import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
-from slatepace.engine.preference.decay import add_faded, fade, faded_counts
+from slatepace.engine.preference.decay import HALF_LIVES_PER_ANCHOR, add_faded, fade, scaled_counts
 from slatepace.engine.preference.evidence import Tally
 from slatepace.engine.preference.statistics import HALF_LIVES
+from slatepace.schemas.fields import LARGEST_NUMBER
 from slatepace.state.catalogue import Catalogue
 from slatepace.state.fields import with_room
 from slatepace.state.records import NEVER, ItemSums, Served, decode
@@ -18,6 +19,9 @@ from slatepace.state.records import NEVER, ItemSums, Served, decode
 LEAST_SLATES_A_DAY = 20
 # Sums in another order differ in their last bits, which must not decide a tie.
 DECIMALS = 9
+SPANS = np.array(HALF_LIVES)
+# Of a table of group sums, for those that later ones will supersede.
+SPARE_SHARE = 1 / 4
 RECORDS_PER_STEP, ROWS_PER_STEP = 100, 2000
 
 
@@ -56,25 +60,37 @@ class _Part:
     def __init__(self) -> None:
         self.counts = np.zeros((0, len(HALF_LIVES)))
         self.anchors = np.zeros(0)
-        self.revisions = np.zeros(0, np.int32)
+        self._revisions = np.zeros(0, np.int32)
         # Row, group and revision; then half-life, anchor and the three sums.
-        self.group_keys, self.group_sums = np.zeros((0, 3), np.int32), np.zeros((0, 5))
+        self._keys, self._sums = np.zeros((0, 3), np.int32), np.zeros((0, 5))
+        self._size = 0
 
     def make_room(self, rows: int) -> None:
-        self.counts, self.revisions = with_room(self.counts, rows, 0), with_room(self.revisions, rows, 0)
+        self.counts, self._revisions = with_room(self.counts, rows, 0), with_room(self._revisions, rows, 0)
         self.anchors = with_room(self.anchors, rows, NEVER)
 
     def put(self, rows: Ints, records: Floats, group_sums: Floats) -> None:
         """Tables laid out as in `_Arrivals`. An item's last record counts."""
-        latest = len(rows) - 1 - np.unique(rows[::-1], return_index=True)[1]
-        self.anchors[rows[latest]], self.counts[rows[latest]] = records[latest, 0], records[latest, 3:]
-        self.revisions[rows[latest]] += 1
-        group_sums = group_sums[np.isin(group_sums[:, 0].astype(int), latest)]
-        owners = rows[group_sums[:, 0].astype(int)]
-        new_keys = np.column_stack([owners, group_sums[:, 1], self.revisions[owners]]).astype(np.int32)
-        is_current = self.group_keys[:, 2] == self.revisions[self.group_keys[:, 0]]
-        self.group_keys = np.concatenate([self.group_keys.compress(is_current, axis=0), new_keys])
-        self.group_sums = np.concatenate([self.group_sums.compress(is_current, axis=0), group_sums[:, 2:]])
+        latest = np.fromiter(dict(zip(rows.tolist(), count(), strict=False)).values(), np.int64)
+        changed, revisions = rows[latest], np.full(len(rows), -1)
+        self.anchors[changed], self.counts[changed] = records[latest, 0], records[latest, 3:]
+        revisions[latest] = self._revisions[changed] = self._revisions[changed] + 1
+        if self._size + len(group_sums) > len(self._keys):
+            self._drop_superseded(len(group_sums))
+        new, owners = slice(self._size, self._size + len(group_sums)), group_sums[:, 0].astype(int)
+        self._keys[new].T[:] = rows[owners], group_sums[:, 1], revisions[owners]
+        self._sums[new], self._size = group_sums[:, 2:], new.stop
+
+    def _drop_superseded(self, coming: int) -> None:
+        keys = self._keys[: self._size]
+        is_current = keys[:, 2] == self._revisions[keys[:, 0]]
+        self._size = int(np.count_nonzero(is_current))
+        room = (0, coming + int(self._size * SPARE_SHARE)), (0, 0)
+        self._keys = np.pad(self._keys.compress(is_current, axis=0), room)
+        self._sums = np.pad(self._sums.compress(is_current, axis=0), room)
+
+    def add_to(self, totals: Floats, group: int, now: float) -> None:
+        add_faded(totals, self._keys[: self._size], self._sums, self._revisions, group, now)
 
     def clear(self, rows: Ints) -> None:
         rows = rows[rows < len(self.counts)]
@@ -98,11 +114,12 @@ class Sums:
         self._parts: dict[int, _Part] = defaultdict(_Part)
         self._served: dict[int, Served] = {}
         self._groups: dict[str, int] = {}
-        self._totals = _Part()
+        # A row for each statistic, at the worth that it had at its anchor, so that one factor fades it all.
+        self._totals, self._anchors = np.zeros((len(SPANS), 0)), np.full(len(SPANS), -LARGEST_NUMBER)
         self._daily_means: dict[tuple[str, str, int], tuple[float, ...]] = {}
 
-    def _read(self, count: int) -> None:
-        for key in list(islice(self.pending, count)):
+    def _read(self, most: int) -> None:
+        for key in list(islice(self.pending, most)):
             (partition, _, item_id), value = key.partition("|"), self.pending.pop(key)
             if item_id:
                 self._arrivals[int(partition)].add(item_id, decode(ItemSums, value), self._groups)
@@ -137,25 +154,34 @@ class Sums:
         return rows
 
     def _add_up(self, rows: Ints) -> None:
-        parts = [self._parts[number] for number in sorted(self._parts)]
-        for part in (*parts, self._totals):
+        self._make_room()
+        for column in np.flatnonzero(self.clock > self._anchors + HALF_LIVES_PER_ANCHOR * SPANS):
+            self._totals[column] *= fade(self.clock - self._anchors[column], SPANS[column])
+            self._anchors[column] = self.clock
+        parts = (self._parts[number] for number in sorted(self._parts))
+        self._totals.T[rows] = sum(
+            part.counts[rows] * fade(self._anchors - part.anchors[rows, None], SPANS) for part in parts
+        )
+
+    def _make_room(self) -> None:
+        for part in self._parts.values():
             part.make_room(self._catalogue.rows)
-        self._totals.counts[rows] = sum(self._faded(part, rows) for part in parts)
-        self._totals.anchors[rows] = self.clock
+        if self._totals.shape[1] < self._catalogue.rows:
+            self._totals = with_room(self._totals.T, self._catalogue.rows, 0).T.copy()
 
     def forget(self, rows: Ints) -> None:
         """Clears rows that the catalogue has freed."""
-        for part in (*self._parts.values(), self._totals):
+        self._make_room()
+        for part in self._parts.values():
             part.clear(rows)
+        self._totals[:, rows] = 0
         self.version += 1
 
-    def _faded(self, part: _Part, rows: Ints) -> Floats:
-        return part.counts[rows] * fade(self.clock - part.anchors[rows, None], np.array(HALF_LIVES))
-
     def counts(self) -> Floats:
-        self._totals.make_room(rows := self._catalogue.rows)
-        counts, anchors = self._totals.counts[:rows], self._totals.anchors[:rows]
-        return faded_counts(counts, anchors, np.array(HALF_LIVES, float), self.clock, DECIMALS)
+        """A row for each item. Each statistic's column lies together in memory."""
+        self._make_room()
+        left = fade(np.maximum(self.clock - self._anchors, 0), SPANS)
+        return scaled_counts(self._totals, left, self._catalogue.rows, DECIMALS).T
 
     def has_group(self, group: str) -> bool:
         return group in self._groups
@@ -165,7 +191,7 @@ class Sums:
         totals = np.zeros((self._catalogue.rows, 3))
         number = -1 if group is None else self._groups.get(group, len(self._groups))
         for part in self._parts.values():
-            add_faded(totals, part.group_keys, part.group_sums, number, self.clock)
+            part.add_to(totals, number, self.clock)
         items = np.flatnonzero(np.abs(totals[:, 1]) + totals[:, 2] > 10**-DECIMALS)
         return Tally(items, totals.take(items, axis=0))
 

@@ -4,6 +4,7 @@ import asyncio
 import random
 import time
 import tomllib
+from collections.abc import Sequence
 from http import HTTPStatus
 from typing import Any
 
@@ -15,7 +16,7 @@ from pydantic import StrictBool, TypeAdapter, ValidationError
 from slatepace.agents.router import check, check_time
 from slatepace.files.policy import parse_policy
 from slatepace.schemas.errors import MessageError, PolicyError, describe
-from slatepace.schemas.inputs import ItemUpdate, Request
+from slatepace.schemas.inputs import ItemUpdate, Request, Row
 from slatepace.schemas.policy import Policy
 from slatepace.streams.backend import Overloaded, RankCall, as_json
 from slatepace.web.problems import Problem
@@ -145,10 +146,14 @@ def rank_call(body: bytes) -> RankCall:
     assert isinstance(request, Request)
     if request.candidates and request.candidates.fields:
         _refuse_too_deep(body)
-    lists = [request.candidates if row.candidates is None else row.candidates for row in request.rows or ()]
-    if (listed := sum(len(each or ()) for each in lists or [request.candidates])) > MOST_CANDIDATES:
+    listed = k = 0
+    parts: Sequence[Row | Request] = request.rows or [request]
+    for part in parts:
+        listed += len((request.candidates if part.candidates is None else part.candidates) or ())
+        k = max(k, part.k or request.k)
+    if listed > MOST_CANDIDATES:
         raise MessageError(f"candidates: {listed:,} are more than the limit of {MOST_CANDIDATES:,} over HTTP")
-    if (k := max((row.k or request.k for row in request.rows or ()), default=request.k)) > MOST_K:
+    if k > MOST_K:
         raise MessageError(f"k: {k} is more than the limit of {MOST_K} over HTTP")
     # One line, on which the user's id is written as in every other message.
     fields |= {"request_id": request.request_id, "user_id": request.user_id, "timestamp": request.timestamp}

@@ -7,7 +7,7 @@ import numpy as np
 from slatepace.engine.arrays import Floats, Ints, Mask
 from slatepace.engine.compiled import compiled
 from slatepace.engine.decoding.gather import copy_rows
-from slatepace.engine.decoding.objectives import measure
+from slatepace.engine.decoding.objectives import measure_at
 from slatepace.engine.decoding.paced import decode_at
 from slatepace.engine.decoding.pool import BARRED, SHOWN_PENALTY
 from slatepace.engine.decoding.prepare import LARGEST_SCORE, shortlisted
@@ -109,6 +109,6 @@ def decode_lists(
             slate = decode_at((*pool[:-1], budget), prices[turn : turn + 1], False)[0]
             for position in range(k):
                 places[turn, position] = pool.items[slate[0, position]]
-            for column, value in enumerate(measure(pool, slate)[0]):
+            for column, value in enumerate(measure_at(pool[:], slate)[0]):
                 measures[turn, column] = value
     return places, measures

@@ -65,9 +65,15 @@ def charged_for_similarity(pool: Pool, profile: Floats, item: int, price: float,
     return gain
 
 
-@compiled
 def measure(pool: Pool, slates: Ints) -> Floats:
     """For each slate: the mean of each trait, then diversity, then mean relevance."""
+    return measure_at(pool[:], slates)
+
+
+@compiled
+def measure_at(fields: tuple, slates: Ints) -> Floats:
+    """`measure` for a pool's fields."""
+    pool = Pool(*fields)
     k, traits = slates.shape[1], pool.traits.shape[1]
     values, profile = np.zeros((len(slates), traits + 2)), empty_profile(pool)
     for row, slate in enumerate(slates):

@@ -72,14 +72,14 @@ def _is_within(limit: Sequence[float] | Floats, total: float) -> bool:
 
 def outcomes(pool: Pool, rows: Ints) -> list[Outcome]:
     """An outcome for each rule, in the slate of these rows."""
-    found, by_rule = [], (each.tolist() for each in (pool.asked, *totals_of(pool, rows)))
+    found, by_rule = [], map(np.ndarray.tolist, (pool.asked, *totals_of(pool, rows)))
     for rule, (limit, total, most) in enumerate(zip(*by_rule, strict=True)):
         met = _is_within(limit, total)
         reason = None if met else _reason(pool, rule, total)
         if limit[SPAN]:
             found.append(Outcome(limit[CAP], most, met, reason))
         else:
-            nearest = min(limit[LOW], limit[HIGH], key=lambda bound: abs(bound - total))
+            nearest = limit[HIGH] if abs(limit[HIGH] - total) < abs(limit[LOW] - total) else limit[LOW]
             found.append(Outcome(nearest if math.isfinite(nearest) else 0.0, total, met, reason))
     return found
 

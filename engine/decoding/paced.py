@@ -124,7 +124,7 @@ def _bring_forward(pool: Pool, draft: Draft, position: int, place: int) -> bool:
     return False
 
 
-@compiled_in_place
+@inlined
 def _choose(pool: Pool, draft: Draft, progress: Progress, position: int) -> None:
     """Moves to this position the planned item with the most merit and push that the rules allow here."""
     multipliers, is_refused = progress.multipliers, progress.scratch
@@ -161,7 +161,7 @@ def _charge_for_similarity(pool: Pool, draft: Draft, progress: Progress, positio
             gains[item] = charged_for_similarity(pool, progress.profile, item, price, gains[item])
 
 
-@compiled_in_place
+@inlined
 def _advance(
     pool: Pool, draft: Draft, progress: Progress, position: int, relevance: Floats, diversity_price: float
 ) -> None:

@@ -168,4 +168,4 @@ def _fitted(pool: Pool) -> Pool:
 
 def _plans_shown_items(pool: Pool) -> bool:
     """Whether the plan holds a shown item, for which a candidate beyond the shortlist might stand in."""
-    return len(pool.items) > len(pool.plan) and bool(pool.bias[pool.plan].min() < -SHOWN_PENALTY / 2)
+    return len(pool.items) > len(pool.plan) and min(pool.bias[pool.plan].tolist()) < -SHOWN_PENALTY / 2

@@ -26,28 +26,39 @@ def _left(age: float, half_life: float) -> float:
 
 
 @compiled
-def faded_counts(counts: Floats, anchors: Floats, half_lives: Floats, now: float, decimals: int) -> Floats:
-    """Each row's counts as of `now`, rounded and at least 0. A column has one of `half_lives`."""
-    faded, scale = np.zeros(counts.shape), 10.0**decimals
-    for row in range(len(counts)):
-        half_life, left = 0.0, 0.0
-        for column in range(len(half_lives)):
-            if counts[row, column] > 0:
-                if half_lives[column] != half_life:
-                    half_life = half_lives[column]
-                    left = _left(now - anchors[row], half_life)
-                faded[row, column] = np.rint(counts[row, column] * left * scale) / scale
-    return faded
+def aged(numbers: Floats, now: float) -> Floats:
+    """From each interaction's time, three sums and half-life: rows of time, age, weight and faded sums."""
+    table = np.empty((6, len(numbers) // 5))
+    for column in range(table.shape[1]):
+        own = numbers[5 * column :]
+        table[0, column], table[1, column], table[2, column] = own[0], max(now - own[0], 0.0), own[1]
+        left = _left(table[1, column], own[4])
+        for part in range(3):
+            table[3 + part, column] = own[1 + part] * left
+    return table
 
 
 @compiled
-def add_faded(totals: Floats, keys: Ints, entries: Floats, group: int, now: float) -> None:
-    """Adds the entries of one group, or with −1 of all, to their rows of `totals` as of `now`.
+def scaled_counts(counts: Floats, scales: Floats, items: int, decimals: int) -> Floats:
+    """The first `items` of each row of counts, times the row's scale, rounded and at least 0."""
+    scaled, step = np.empty((len(counts), items)), 10.0**decimals
+    for row in range(len(counts)):
+        scale = scales[row] * step
+        for item in range(items):
+            scaled[row, item] = np.rint(max(counts[row, item] * scale, 0.0)) / step
+    return scaled
 
-    An entry's keys are its row and its group, and its values a half-life, an anchor and then its sums.
+
+@compiled
+def add_faded(totals: Floats, keys: Ints, entries: Floats, revisions: Ints, group: int, now: float) -> None:
+    """Adds the current entries of one group, or with −1 of all, to their rows of `totals` as of `now`.
+
+    An entry's keys are its row, its group and the row's revision when it was made. Its values are a
+    half-life, an anchor and then its sums.
     """
     for entry in range(len(keys)):
-        if group < 0 or keys[entry, 1] == group:
+        row = np.uint32(keys[entry, 0])
+        if (group < 0 or keys[entry, 1] == group) and keys[entry, 2] == revisions[row]:
             left = _left(now - entries[entry, 1], entries[entry, 0])
-            for column in range(totals.shape[1]):
-                totals[keys[entry, 0], column] += entries[entry, 2 + column] * left
+            for column in range(3):
+                totals[row, column] += entries[entry, 2 + column] * left

@@ -39,7 +39,13 @@ def shifted(weights: Floats, shifts: Floats) -> Floats:
     return moved / moved.sum() if moved.any() else weights
 
 
+@compiled
 def smoothed(weights: Floats, step: float) -> Floats:
     """Rounds to whole steps, so that a change too small to mean anything changes nothing."""
-    steps = np.rint(weights / step + 1e-9) if step else weights
-    return steps / steps.sum()
+    steps, total = np.empty(len(weights)), 0.0
+    for index, weight in enumerate(weights):
+        steps[index] = np.rint(weight / step + 1e-9) if step else weight
+        total += steps[index]
+    for index in range(len(steps)):
+        steps[index] /= total
+    return steps

@@ -29,7 +29,9 @@ class Objective:
 
 def smoothed_rate(items: ItemArrays, totals: Floats, trials: Floats, prior_trials: float) -> Floats:
     """Each item's rate, pulled toward the overall one or, for a new item, toward its neighbours'."""
-    prior = np.full(len(totals), totals.sum() / trials.sum() if trials.any() else 0.0)
+    if not trials.any():
+        return np.zeros(len(totals))
+    prior = np.full(len(totals), totals.sum() / trials.sum())
     estimates = (totals + prior_trials * prior) / (trials + prior_trials)
     prior[items.neighbours.items] = items.neighbours.borrow(estimates)
     return np.clip((totals + prior_trials * prior) / (trials + prior_trials), 0, 1)
@@ -37,5 +39,5 @@ def smoothed_rate(items: ItemArrays, totals: Floats, trials: Floats, prior_trial
 
 def popularity(counts: Floats) -> Floats:
     """Log counts, as a share of the highest."""
-    logs = np.log1p(counts)
+    logs = np.log(1 + counts)
     return logs / max(logs.max(), 1e-9)

@@ -16,8 +16,11 @@ MOST_CATEGORIES, MOST_WORDS = 12, 8
 def categories_of(items: ItemTable) -> Ints:
     """A row of category numbers for each item."""
     codes = items.field("categories").codes[: items.rows, :MOST_CATEGORIES]
-    categories = np.where(codes < 0, NO_CATEGORY, codes + UNCATEGORISED + 1).astype(np.int32)
-    categories[codes[:, 0] < 0, 0] = UNCATEGORISED
+    # The padding of −1 becomes NO_CATEGORY, or in the first column UNCATEGORISED.
+    categories = np.add(codes, UNCATEGORISED + 1, dtype=np.int32, order="C")
+    is_kept = codes >= 0
+    is_kept[:, 0] = True
+    categories *= is_kept
     return categories
 
 

@@ -88,7 +88,8 @@ class SlateRule(Rule):
 
     def outcome(self, counted: Outcome, k: int) -> QuotaOutcome:
         """For the answer: how the rule fared, given the decoder's count in a slate of `k`."""
-        return QuotaOutcome(name=self.name, **counted._asdict())
+        target, achieved, met, reason = counted
+        return QuotaOutcome(name=self.name, target=target, achieved=achieved, met=met, reason=reason)
 
 
 def has_field(items: ItemTable, name: str) -> Mask:

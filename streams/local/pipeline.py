@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from operator import itemgetter
 from typing import Any, cast
 
 from slatepace.agents import front_job, router
@@ -26,7 +27,7 @@ from slatepace.state.snapshot import Snapshot
 
 REFRESH_EVERY, REFRESH_GROWTH = MINUTE, 0.1
 MOST_QUEUED = 2000
-MOST_RECORDS_IN_USE = 200_000
+MOST_RECORDS_IN_USE, COUNT_RECORDS_EVERY = 200_000, 50
 
 Message = router.UserMessage | EventRow | Item | ItemUpdate
 Output = Answer | Front | DeadLetter
@@ -61,7 +62,7 @@ class Pipeline:
             opened.append(Partition(number, self.snapshot, store, watcher, sums_in=sums_in))
         self._open(opened)
         self.builds_fronts = builds_fronts
-        self._offset = self._changes = self._changes_refreshed = 0
+        self._offset = self._changes = self._changes_refreshed = self._next_count = 0
         self._clock = self._refreshed_at = NEVER
 
     def _open(self, partitions: list[Partition]) -> None:
@@ -198,9 +199,11 @@ class Pipeline:
             answered += zip(offsets, answers, strict=True)
             queue.clear()
         self._has_requests = False
-        if sum(partition.records_in_use for partition in self.partitions) > MOST_RECORDS_IN_USE:
-            self._checkpoint()
-        yield from (answer for _, answer in sorted(answered, key=lambda pair: pair[0]))
+        if self._offset >= self._next_count:
+            self._next_count = self._offset + COUNT_RECORDS_EVERY
+            if sum(partition.records_in_use for partition in self.partitions) > MOST_RECORDS_IN_USE:
+                self._checkpoint()
+        yield from map(itemgetter(1), sorted(answered, key=itemgetter(0)))
 
     def refresh(self) -> Iterator[Output]:
         """Brings the statistics up to date, and builds the fronts that are due."""

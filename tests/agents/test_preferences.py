@@ -5,14 +5,13 @@ import pytest
 
 from slatepace.agents import preference
 from slatepace.backtest.audience import HIDDEN_OBJECTIVES, START, Audience
-from slatepace.engine.preference.evidence import return_weights
+from slatepace.engine.preference.evidence import Tally, merged, return_weights
 from slatepace.ranking.interactions import Interactions
 from slatepace.ranking.objectives import item_features
-from slatepace.ranking.preference import group_weights, learned_weights, tally_of
+from slatepace.ranking.preference import group_weights, learned_weights
 from slatepace.ranking.query import Query
 from slatepace.schemas.fields import DAY, HOUR
 from slatepace.schemas.inputs import Event, Request
-from slatepace.schemas.learning import SIGNALS
 from slatepace.state.records import User, decode, user_key
 from slatepace.state.user import group_of
 from slatepace.streams.local.pipeline import Pipeline
@@ -51,7 +50,8 @@ def record(pipeline, user_id):
 
 
 def tally_at(user, pipeline, now):
-    return tally_of(Interactions.of(user, pipeline.snapshot.catalogue, now), now)
+    own = Interactions.of(user, pipeline.snapshot.catalogue, now)
+    return Tally(*merged(own.rows, own.faded, own.order))
 
 
 def test_the_order_of_arrival_leaves_no_mark_even_when_windows_overflow():
@@ -104,7 +104,19 @@ def test_a_quick_exit_counts_against_and_an_open_tab_is_capped(fields, weight):
 
 def test_a_session_that_brings_the_user_back_sooner_gains():
     times = np.array([0, 60, DAY, 3 * DAY, 7 * DAY])
-    assert np.sign(return_weights(times, 7 * DAY, SIGNALS["return_interval"])).tolist() == [1, 1, 0, -1, 0]
+    assert np.sign(return_weights(times, 7 * DAY, 0.5, 30 * DAY)).tolist() == [1, 1, 0, -1, 0]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_session_shares_the_credit_for_its_gap_against_the_median(seed):
+    rng = np.random.default_rng(seed)
+    times = np.cumsum(rng.choice([60, 7200], 30) * rng.uniform(0.5, 9, 30))
+    gaps, now = np.diff(times), times[-3]
+    [breaks] = (gaps > 1800).nonzero()
+    credit = np.append(np.log2(np.median(gaps[breaks]) / gaps[breaks]).clip(-1, 1), 0)
+    sessions = breaks.searchsorted(np.arange(30))
+    expected = 0.5 * 0.5 ** ((now - times).clip(0) / DAY) * (credit / np.bincount(sessions))[sessions]
+    assert return_weights(times, now, 0.5, DAY) == pytest.approx(expected)
 
 
 def test_an_impression_and_its_click_are_one_exposure():

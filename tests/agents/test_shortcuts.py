@@ -120,7 +120,7 @@ def test_after_a_refresh_in_steps_a_request_works_nothing_out_for_the_catalogue(
     old = shop.snapshot.items
     assert all(shop.snapshot.items is old for _ in shop.snapshot.refresh_in_steps())
     monkeypatch.setattr(Objective, "kinds", None)
-    monkeypatch.delattr(relevance, "item_terms")
+    monkeypatch.delattr(relevance, "trends_of")
     monkeypatch.delattr(preference, "baseline_of")
     monkeypatch.delattr(sums.Sums, "tally")
     assert shop.slate() == [39, *before[:9]]

@@ -1,11 +1,13 @@
 """A request's own fields, and the promises that its answer makes."""
 
+import numpy as np
 import pytest
 
 from slatepace import MessageError, PolicyError, Ranker
 from slatepace.agents.partition import Delivery
 from slatepace.engine.decoding import conflicts
 from slatepace.engine.models.scorer import Model
+from slatepace.engine.place_table import places_in, table_of
 from slatepace.ranking.explain import explain
 from slatepace.schemas.fields import DAY, HOUR
 from slatepace.schemas.inputs import Request
@@ -187,3 +189,14 @@ def test_a_stale_answer_keeps_its_bans_and_writes_no_pacing_events():
     request = Request(request_id="r", user_id="ann", timestamp=NOW, k=2)
     (answer,) = shop.pipeline.partitions[0].handle([Delivery(request, 10**9, stale=True)])
     assert (numbers(answer.recommendation), answer.pacing) == ([4, 5], [])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_listed_rows_are_found_at_their_first_places(seed):
+    rng = np.random.default_rng(seed)
+    listed = (rng.integers(-1, 40, seed * 3) * rng.choice([1, 64, 2**20])).clip(-1)
+    table, distinct, unknown = table_of(listed)
+    asked, known = np.append(listed, [-1, 7, 10**7]), listed[listed >= 0].tolist()
+    expected = [listed.tolist().index(row) if row in known else -1 for row in asked.tolist()]
+    assert places_in(table, listed, asked).tolist() == expected
+    assert (distinct, unknown) == (len(set(known)), len(listed) - len(known))

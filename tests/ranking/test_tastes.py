@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from slatepace import Ranker
-from slatepace.engine.labels import LabelMatrix, add_to_all, products_by_field, sum_rows
+from slatepace.engine.labels import NO_LABELS, LabelMatrix, add_to_all, products_by_field, sum_rows
 from slatepace.files.models import load_model
 from slatepace.ranking.explain import explain
 from slatepace.schemas.fields import DAY
@@ -214,7 +214,7 @@ def test_the_label_matrix_agrees_with_dense_tf_idf():
         tables.append(table)
     matrix, dense = LabelMatrix.of(tables, sizes)[:], np.hstack(blocks)
     rows, weights = rng.integers(60, size=8), rng.normal(size=(10, 1))
-    labels, sums = sum_rows(matrix, np.append(rows, [-1, 60]), weights)
+    labels, sums = sum_rows(matrix, np.append(rows, [-1, 60]), weights, NO_LABELS)
     expected = dense @ dense[rows].T @ weights[:8, 0]
     add_to_all(matrix, labels, sums[:, 0].copy(), scores := np.zeros(60))
     assert scores == pytest.approx(expected, abs=1e-3)

@@ -14,7 +14,7 @@ from slatepace.ranking.answer import Answer
 from slatepace.ranking.pacing import PacingRecord, pacing_of
 from slatepace.streams.kafka.sender import Sender, let_sends_out
 from slatepace.streams.kafka.settings import BusSettings
-from slatepace.streams.kafka.throttle import Throttle
+from slatepace.streams.kafka.throttle import SLICE, Throttle
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +72,9 @@ class AnswerSender(Sender):
         """Writes for a while, and then sends what it wrote in one go."""
         send_at = time.monotonic() + SEND_EVERY
         while (left := send_at - time.monotonic()) > 0:
-            self._write(STEP)
+            pause_at = time.monotonic() + SLICE
+            while self._unwritten and time.monotonic() < pause_at:
+                self._write(1)
             await asyncio.sleep(BETWEEN_STEPS if self._unwritten else left)
             # Past the limit they are written in the rounds, and the waits for the broker would go unused.
             if self._owed < NEARLY_MOST:

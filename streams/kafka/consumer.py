@@ -6,7 +6,7 @@ A round is a fetch, the router's turn and the inbox's turn. A rebalance waits fo
 import asyncio
 import time
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -19,6 +19,7 @@ from faust.types.tuples import ConsumerMessage
 from slatepace.streams.kafka.internals import BaseConsumer
 from slatepace.streams.kafka.metrics import LAG
 from slatepace.streams.kafka.sender import Receipt
+from slatepace.streams.kafka.throttle import Throttle
 
 POLL_MS = 250
 RECORDS_PER_ROUND = 8000
@@ -89,6 +90,8 @@ def _as_records(place: TopicPartition, values: list[bytes], stored: Any) -> Iter
 
 class Listener(Protocol):
     """What the consumer asks of the application."""
+
+    throttle: Throttle
 
     def claim_partitions(self, assigned: list[TopicPartition]) -> None: ...
 
@@ -210,17 +213,20 @@ class Consumer(BaseConsumer):
             if is_wanted := bool(self._wanted()):
                 self.fetch_ahead()
                 batches = await self._fetched()
-                if batches and self._has_gap:
-                    self._has_gap = False
-                    await self.listener.verify_topics(only_events=False)
-                elif any(
-                    b.records and b.start < SHORT_PARTITION and b.topic.endswith(".events") for b in batches
-                ):
-                    await self.listener.verify_topics(only_events=True)
-                if self.assigned:
-                    await self._play(batches)
+                has_requests = any(b.records and b.topic.endswith(".requests") for b in batches)
+                with self.listener.throttle.round_of_requests() if has_requests else nullcontext():
+                    await self._verify_topics(batches)
+                    if self.assigned:
+                        await self._play(batches)
         if not is_wanted:
             await asyncio.sleep(0.02)
+
+    async def _verify_topics(self, batches: list[Batch]) -> None:
+        if batches and self._has_gap:
+            self._has_gap = False
+            await self.listener.verify_topics(only_events=False)
+        elif any(b.records and b.start < SHORT_PARTITION and b.topic.endswith(".events") for b in batches):
+            await self.listener.verify_topics(only_events=True)
 
     async def _play(self, batches: list[Batch]) -> None:
         inputs, inbox = [], {}

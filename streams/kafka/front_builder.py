@@ -11,7 +11,7 @@ import sys
 from asyncio.subprocess import PIPE, Process
 from contextlib import suppress
 
-from slatepace.agents.front_job import build_encoded
+from slatepace.agents.front_job import FrontJob, build_encoded
 
 log = logging.getLogger(__name__)
 
@@ -29,15 +29,17 @@ class FrontBuilder:
     def __init__(self) -> None:
         self._process: Process | None = None
 
-    async def build(self, job: bytes) -> bytes | None:
+    async def build(self, job: FrontJob) -> bytes | None:
         """The front as JSON, or None if the search failed: the last front then stays."""
+        # This takes several milliseconds, which a thread shares with the requests.
+        message = await asyncio.to_thread(lambda: _framed(job.encode()))
         if self._process is None:
             command = sys.executable, "-P", "-m", __name__
             self._process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE)
         jobs, fronts = self._process.stdin, self._process.stdout
         assert jobs and fronts
         try:
-            jobs.write(_framed(job))
+            jobs.write(message)
             await jobs.drain()
             return await fronts.readexactly(int.from_bytes(await fronts.readexactly(LENGTH_BYTES)))
         except (asyncio.IncompleteReadError, ConnectionError):

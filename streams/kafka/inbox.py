@@ -173,7 +173,7 @@ class Inbox:
         """Builds and publishes the fronts that are due."""
         for owned in list(self.partitions.values()):
             for job in await self._front_jobs(owned):
-                front = await builder.build(job.encode())
+                front = await builder.build(job)
                 metrics.FRONTS_BUILT.labels("built" if front else "failed").inc()
                 if front and owned.number in self.partitions:
                     await sender.send("fronts", [(job.draft.key.encode(), front)])

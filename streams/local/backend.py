@@ -247,7 +247,7 @@ class LocalBackend:
             metrics.FRONTS_BUILT.labels("failed").inc()
             return
         for job in jobs:
-            front = await self._builder.build(job.encode())
+            front = await self._builder.build(job)
             metrics.FRONTS_BUILT.labels("built" if front else "failed").inc()
             if front:
                 self._pipeline.put_front(front)

@@ -18,7 +18,7 @@ def clock(monkeypatch):
         clock.meanwhile()
 
     monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(module, "asyncio", SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(module, "asyncio", SimpleNamespace(sleep=sleep, Event=asyncio.Event))
     return clock
 
 
@@ -49,3 +49,23 @@ def test_every_step_is_taken_and_few_between_two_pauses(clock):
 
     asyncio.run(run())
     assert (taken, pauses) == (list(range(12)), [3, 7, 11])
+
+
+@pytest.mark.parametrize(("longest", "order"), [(60, ["round", "work"]), (0.001, ["work", "round"])])
+def test_work_waits_for_the_end_of_a_round_unless_that_is_slow(monkeypatch, longest, order):
+    monkeypatch.setattr(module, "SLOW_ROUND", longest)
+    throttle, done = Throttle(), []
+
+    async def work():
+        await throttle.give_way(60)
+        done.append("work")
+
+    async def run():
+        with throttle.round_of_requests():
+            working = asyncio.create_task(work())
+            await asyncio.wait([working], timeout=0.05 if longest > 1 else 60)
+            done.append("round")
+        await working
+
+    asyncio.run(run())
+    assert done == order

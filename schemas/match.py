@@ -1,6 +1,7 @@
 """Conditions on item fields, as quotas and request filters write them."""
 
 import re
+from functools import cache
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
@@ -31,7 +32,7 @@ class Condition(BaseModel):
     def _expand_shorthand(cls, given: Any) -> Any:
         if given == {}:
             raise ValueError("needs one of in, not, gt, gte, lt and lte")
-        refuse_unknown_keys(given, _KEYS)
+        refuse_unknown_keys(given, _keys_of(cls))
         return given if isinstance(given, dict | Condition) else {"in": given}
 
     @field_validator("gt", "gte", "lt", "lte", mode="before")
@@ -42,7 +43,9 @@ class Condition(BaseModel):
         return as_seconds(bound) if re.fullmatch(r"[\d.]+ ?[a-z]+", str(bound)) else as_epoch_seconds(bound)
 
 
-_KEYS = [info.alias or name for name, info in Condition.model_fields.items()]
+@cache
+def _keys_of(kind: type[Condition]) -> list[str]:
+    return [info.alias or name for name, info in kind.model_fields.items()]
 
 
 def _or_shorthand(schema: dict[str, Any]) -> None:

@@ -49,20 +49,23 @@ class _Group:
     is_ours: bool = True
 
 
+Groups = dict[str, _Group]
+
+
 class FrontAgent:
     """One partition's. `builder_for` finds the agent that builds a group's fronts, if this process has it."""
 
     def __init__(self, snapshot: Snapshot, user_of: Callable[[str], User]) -> None:
         self._snapshot, self._user_of = snapshot, user_of
-        self._groups = {EVERYONE: _Group()}
+        self.groups: Groups = {EVERYONE: _Group()}
         self.builder_for: Callable[[str], FrontAgent] = lambda group: self
 
     def _add_group(self, name: str) -> _Group:
-        if len(self._groups) > MOST_GROUPS:
-            others = (other for other in self._groups if other != EVERYONE)
-            del self._groups[min(others, key=lambda other: self._groups[other].events)]
-        self._groups[name] = _Group()
-        return self._groups[name]
+        if len(self.groups) > MOST_GROUPS:
+            others = (other for other in self.groups if other != EVERYONE)
+            del self.groups[min(others, key=lambda other: self.groups[other].events)]
+        self.groups[name] = _Group()
+        return self.groups[name]
 
     def _sample(self, group: _Group, variant: Variant) -> _Sample:
         versions = variant.digest, self._snapshot.model_version
@@ -71,7 +74,7 @@ class FrontAgent:
         return group.samples[variant.name]
 
     def note_user(self, name: str, user_id: str, events: int) -> None:
-        for group in (self._groups[EVERYONE], self._groups.get(name) or self._add_group(name)):
+        for group in (self.groups[EVERYONE], self.groups.get(name) or self._add_group(name)):
             group.events += events
             if group.is_ours and user_id not in group.users:
                 group.users[user_id] = None
@@ -79,7 +82,7 @@ class FrontAgent:
                     del group.users[next(iter(group.users))]
 
     def forget_user(self, user_id: str) -> None:
-        for group in self._groups.values():
+        for group in self.groups.values():
             group.users.pop(user_id, None)
 
     def note_pool(self, query: Query, pool: Pool) -> None:
@@ -87,18 +90,18 @@ class FrontAgent:
             self.builder_for(name)._add_pool(name, query, pool)
 
     def _add_pool(self, name: str, query: Query, pool: Pool) -> None:
-        group = self._groups.get(name) or self._add_group(name)
+        group = self.groups.get(name) or self._add_group(name)
         if group.is_ours:
             sample = self._sample(group, query.variant)
             # In order of time, since batches reach here partition by partition.
             insort(sample.pools, ((query.now, query.request.request_id), pool), key=itemgetter(0))
-            del sample.pools[: -(SAMPLE if len(self._groups) <= MOST_LARGE_SAMPLES else SEARCHED)]
+            del sample.pools[: -(SAMPLE if len(self.groups) <= MOST_LARGE_SAMPLES else SEARCHED)]
             sample.pools_seen += 1
 
     def jobs(self, now: float, owns: Callable[[str], bool]) -> Iterator[FrontJob | None]:
         """The jobs that are due. None comes between slow steps, where a worker can turn to requests."""
         variants = [variant for variant in self._snapshot.variants if variant.policy.relevance_budget]
-        for name, group in list(self._groups.items()):
+        for name, group in list(self.groups.items()):
             group.is_ours = owns(name)
             if not group.is_ours:
                 group.samples.clear()

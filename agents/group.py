@@ -4,33 +4,34 @@ Nobody reads them until they are published. So the agent only notes what it is g
 columns, and changes an item's record once for all its events.
 """
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from functools import partial
-from itertools import chain, count, islice, product
+from array import array
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, product
 from math import exp2
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import numpy as np
 
-from slatepace.engine.arrays import Floats, Ints
+from slatepace.engine.arrays import Floats
 from slatepace.engine.preference import statistics as counted
 from slatepace.engine.preference.decay import HALF_LIVES_PER_ANCHOR
 from slatepace.engine.preference.totals import FadedTotals
 from slatepace.schemas.fields import EventType
-from slatepace.state.fields import with_room
 from slatepace.state.records import NEVER, GroupSums, ItemSums
 
 # An item has one for each group and half-life. Its record travels as one message, so it needs a limit.
 MOST_GROUP_SUMS = 5000
 # Enough to be worth numpy's while, and few enough to be in the processor's cache still.
 MOST_NOTES, NOTE = 2000, 4
-NOTES_PER_STEP, ITEM_BITS = 80, 32
-HALF_LIVES, NO_TIMES = np.array(counted.HALF_LIVES), np.zeros(0)
+NOTES_PER_STEP = 80
+HALF_LIVES = np.array(counted.HALF_LIVES)
+# In an interaction's half-lives: their number never fades, and weight, amount and impressions do.
+GROUP_SPANS = np.array([np.inf, 1, 1, 1])
 
-Key = TypeVar("Key", bound=Hashable)
-# A group and a half-life.
+# A group and a half-life, and the same after an item.
 Kind = tuple[str, float]
+GroupKey = tuple[str, str, float]
 
 
 def _plain_counts(kind: str, is_positive: bool, is_tied: bool) -> Floats:
@@ -49,16 +50,7 @@ PLAIN_COUNTS = np.array([_plain_counts(*case) for case in product(PLAIN_ROW, (Fa
 
 
 def _floats(values: list[Any]) -> Floats:
-    return np.fromiter(values, float, len(values))
-
-
-def _numbered(keys: Iterable[Key], numbers: dict[Key, int]) -> Ints:
-    return np.fromiter(map(numbers.__getitem__, keys), np.int64)
-
-
-def _half_lives_of(kinds: Iterable[Kind], keys: Ints) -> Floats:
-    """Of the number of interactions, which never fades, and of weight, amount and impressions."""
-    return np.array([(np.inf, each, each, each) for _, each in kinds])[keys >> ITEM_BITS]
+    return np.frombuffer(array("d", values))
 
 
 class GroupAgent:
@@ -76,14 +68,10 @@ class GroupAgent:
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._items: dict[str, int] = defaultdict(count().__next__)
-        # By item: the offset that its record is complete up to, and the time of its first event.
-        self._complete_to: list[int] = []
-        self._highest_complete, self._first_at = -1, NO_TIMES
-        self._counts = FadedTotals(lambda _: HALF_LIVES)
-        # A key of `_group_sums` has the number of its kind above that of its item.
-        self._kinds: dict[Kind, int] = defaultdict(count().__next__)
-        self._group_sums = FadedTotals(partial(_half_lives_of, self._kinds))
+        # The offset that each item's record is complete up to.
+        self._complete_to: dict[str, int] = {}
+        self._highest_complete = -1
+        self._counts, self._group_sums = FadedTotals[str](HALF_LIVES), FadedTotals[GroupKey](GROUP_SPANS)
 
     def __len__(self) -> int:
         """The notes that are unread. The records of the others have been asked for."""
@@ -99,16 +87,16 @@ class GroupAgent:
                 read(notes[:most])
                 del notes[:most]
 
-    def _new_rows(self, notes: list[Any], items: Ints, *columns: Any) -> Iterable[Any]:
+    def _new_rows(self, notes: list[Any], item_ids: list[str], unseen: Iterable[str], *columns: Any) -> Any:
         """These columns, without the notes that a record has already, as after a save that was cut short."""
         complete_to = self._complete_to
-        new = list(islice(reversed(self._items), len(self._items) - len(complete_to)))
-        complete_to += (offsets := [self._record_of(item_id).offset for item_id in reversed(new)])
-        self._highest_complete = max([self._highest_complete, *offsets])
+        offsets = {each: self._record_of(each).offset for each in unseen if each not in complete_to}
+        complete_to |= offsets
+        self._highest_complete = max([self._highest_complete, *offsets.values()])
         if notes[NOTE - 1] > self._highest_complete:
-            return items, *columns
-        is_new = np.array(complete_to)[items] < np.array(notes[NOTE - 1 :: NOTE])
-        return (column[is_new] for column in (items, *columns))
+            return columns
+        is_new = np.array([complete_to[each] for each in item_ids]) < np.array(notes[NOTE - 1 :: NOTE])
+        return [column[is_new] for column in columns]
 
     def _read_events(self, notes: list[Any]) -> None:
         events, are_positive = notes[::NOTE], notes[1::NOTE]
@@ -126,23 +114,21 @@ class GroupAgent:
                 # The next column counts the events that have one.
                 counts[:, column + 1] = is_known = ~np.isnan(values) & np.array(is_counted)
                 counts[:, column] = np.where(is_known, values, 0)
-        items = _numbered([event.item_id for event in events], self._items)
-        items, times, counts = self._new_rows(
-            notes, items, _floats([event.timestamp for event in events]), counts
+        item_ids, times = [event.item_id for event in events], _floats([event.timestamp for event in events])
+        numbers, unseen = self._counts.numbered(item_ids)
+        self._counts.add(
+            *self._new_rows(notes, item_ids, unseen, numbers, times, counts, np.ones(len(times)))
         )
-        self._counts.add(items, times, counts)
-        self._first_at = with_room(self._first_at, len(self._items), np.inf)
-        np.minimum.at(self._first_at, items, times)
 
     def _read_changes(self, notes: list[Any]) -> None:
         flat = list(chain.from_iterable(notes[::NOTE]))
-        items = _numbered(flat[1::6], self._items)
-        kinds = _numbered(zip(notes[1::NOTE], flat[5::6], strict=True), self._kinds)
         # In each interaction, the sign takes the place of the item.
-        flat[1::6] = notes[2::NOTE]
-        items, kinds, columns = self._new_rows(notes, items, kinds, _floats(flat).reshape(-1, 6))
-        columns[:, 2:5] *= columns[:, 1:2]
-        self._group_sums.add(kinds << ITEM_BITS | items, columns[:, 0], columns[:, 1:5])
+        item_ids, flat[1::6] = flat[1::6], notes[2::NOTE]
+        numbers, unseen = self._group_sums.numbered(zip(item_ids, notes[1::NOTE], flat[5::6], strict=True))
+        table = _floats(flat).reshape(-1, 6)
+        table[:, 2:5] *= table[:, 1:2]
+        columns = numbers, table[:, 0].copy(), table[:, 1:5].copy(), table[:, 5].copy()
+        self._group_sums.add(*self._new_rows(notes, item_ids, (key[0] for key in unseen), *columns))
 
     def settle(self) -> None:
         """Brings the items' records up to date."""
@@ -162,27 +148,25 @@ class GroupAgent:
 
     def _begin_changing(self) -> None:
         deque(self._changing, 0)
-        if self._items:
-            self._changing = self._change_records(
-                [*self._items], [*self._kinds], self._first_at.tolist(), self._counts, self._group_sums
-            )
+        if self._complete_to:
+            self._changing = self._change_records(self._counts, self._group_sums)
             self._start_afresh()
 
-    def _change_records(
-        self,
-        item_ids: list[str],
-        kinds: list[Kind],
-        first_at: list[float],
-        counts: FadedTotals,
-        group_sums: FadedTotals,
-    ) -> Iterator[None]:
-        for item, time, sums in counts.rows():
-            _add_to_counts(self._record_of(item_ids[item]), first_at[item], time, sums)
+    def _change_records(self, counts: FadedTotals[str], group_sums: FadedTotals[GroupKey]) -> Iterator[None]:
+        for item_id, first_at, last_at, sums in counts.rows():
+            _add_to_counts(self._record_of(item_id), first_at, last_at, sums)
             yield
-        for key, time, (interactions, weight, amount, impressions) in group_sums.rows():
+        for key, _, time, (interactions, weight, amount, impressions) in group_sums.rows():
             added = GroupSums(time, int(interactions), weight, amount, impressions)
-            _add_to_group(self._record_of(item_ids[key % 2**ITEM_BITS]), kinds[key >> ITEM_BITS], added)
+            _add_to_group(self._record_of(key[0]), key[1:], added)
             yield
+
+
+def add_record(record: ItemSums, added: ItemSums) -> None:
+    """Adds the sums that another agent made of other users' events."""
+    _add_to_counts(record, added.first_at, added.last_at, added.counts)
+    for key, sums in added.groups.items():
+        _add_to_group(record, key, sums)
 
 
 def _add_to_counts(record: ItemSums, first_at: float, last_at: float, added: list[float]) -> None:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slatepace.backtest.intervals import Estimate, UserBootstrap, estimate
-from slatepace.backtest.processes import in_processes
 from slatepace.backtest.progress import Progress, unreported
 from slatepace.backtest.results import Comparison, Curve, CurvePoint, Measures
 from slatepace.backtest.tuning import OPTIMUM, OURS, OURS_OVER_TRAFFIC, ScoredRequests, TunedMethod
 from slatepace.engine.arrays import Floats
+from slatepace.engine.processes import in_processes
 
 VALIDATION_SHARE = 0.25
 FEWEST_CASES = 40

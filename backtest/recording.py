@@ -1,8 +1,8 @@
 """Replays a log under each set of policies, and keeps the slates that a backtest judges."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from slatepace.backtest.progress import Progress, unreported
 from slatepace.backtest.served import Served, served_of, weaknesses_of
@@ -15,8 +15,8 @@ from slatepace.files.log import Log
 from slatepace.ranking.answer import Answer
 from slatepace.ranking.decode import DecodedSlate
 from slatepace.ranking.rules import Rule
-from slatepace.schemas.events import EventRow
 from slatepace.state.snapshot import Snapshot
+from slatepace.streams.local.every_core import feed_on_every_core
 from slatepace.streams.local.pipeline import Pipeline
 from slatepace.streams.local.timeline import as_it_happened
 
@@ -24,7 +24,6 @@ POLICY, NO_OBJECTIVES, RELEVANCE_ONLY = "the policy", "the policy without object
 OTHER = "the other policy"
 # The policy, except that no front's own slate is served: those were built with every rule in them.
 EVERY_RULE = "with every rule"
-EVENTS_PER_REPORT = 5000
 
 Watcher = Callable[[DecodedSlate, Visit], None]
 
@@ -35,18 +34,13 @@ def without(rule: str) -> str:
 
 def _replay(log: Log, visits: Sequence[Visit], pipeline: Pipeline, progress: Progress, label: str) -> None:
     reading, serving = f"Replaying events for {label}", f"Serving requests with {label}"
-    total, events = len(log.index.event_times(visits[-1].time)) if visits else 0, log.event_rows()
-
-    def pages() -> Iterator[Iterable[EventRow]]:
-        for done in range(0, total, EVENTS_PER_REPORT):
-            progress(reading, done / total)
-            yield islice(events, EVENTS_PER_REPORT)
-
-    messages, answered = before_their_events(chain.from_iterable(pages()), visits), 0
-    for output in pipeline.feed(as_it_happened(messages, log.item_versions, hides_future=True)):
+    messages = as_it_happened(
+        before_their_events(log.event_rows(), visits), log.item_versions, hides_future=True
+    )
+    leading, answered = log.events_before(visits[0].time) if visits else 0, 0
+    for output in feed_on_every_core(pipeline, messages, leading, partial(progress, reading)):
         if type(output) is Answer:
             progress(serving, (answered := answered + 1) / len(visits))
-    progress(reading, 1)
 
 
 class Recording:

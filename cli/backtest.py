@@ -8,6 +8,7 @@ import typer
 
 from slatepace.cli.bus_options import Broker, Prefix, Since, Until, since_time
 from slatepace.cli.common import (
+    READING,
     Device,
     ModelSpec,
     OutFolder,
@@ -25,7 +26,7 @@ from slatepace.schemas.errors import SettingsError
 if TYPE_CHECKING:
     from slatepace.engine.models.scorer import Model
 
-READING, TRAINING = "Reading the log", "Training"
+TRAINING = "Training"
 
 
 def backtest(

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from slatepace.schemas.outputs import DeadLetter
 
 SHOWN_DEAD_LETTERS = 3
+READING = "Reading the log"
 
 Settings = TypeVar("Settings", bound="BaseModel")
 ModelSpec = Annotated[

@@ -1,12 +1,21 @@
 """`slatepace replay`."""
 
 import gc
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from slatepace.cli.common import Device, ModelSpec, OutFolder, print_dead_letters, print_match_counts
+from slatepace.cli.common import (
+    READING,
+    Device,
+    ModelSpec,
+    OutFolder,
+    print_dead_letters,
+    print_match_counts,
+    progress_bars,
+)
 from slatepace.cli.log_options import Columns, EventFiles, ItemsFile, MappingFile, RequestsFile, Sets
 
 
@@ -43,8 +52,11 @@ def replay(
     pipeline = Pipeline(load_model(model, device) if model else None, policies, builds_fronts=fronts is None)
     for front in read_messages(fronts, Front) if fronts else ():
         pipeline.snapshot.put_front(front)
-    log = open_log(events, items, requests, load_mapping(mapping, columns or (), sets or ()))
-    summary = write_replay(log, pipeline, out)
+    with progress_bars() as progress:
+        progress(READING, 0)
+        log = open_log(events, items, requests, load_mapping(mapping, columns or (), sets or ()))
+        progress(READING, 1)
+        summary = write_replay(log, pipeline, out, partial(progress, "Replaying events"))
     print_match_counts(match_counts(pipeline.snapshot, pipeline.snapshot.sums.clock))
     typer.echo(
         f"Wrote {summary.recommendations:,} recommendations and {summary.fronts:,} fronts to {out}, "

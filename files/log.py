@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from heapq import merge
+from itertools import chain
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import msgspec
 
@@ -16,12 +17,13 @@ from slatepace.files.mapping import Mapping
 from slatepace.files.sources import EVENT, ITEM, MESSAGES, MODELS, REQUEST, Source, check_columns
 from slatepace.files.store import Store
 from slatepace.schemas.errors import FileError
-from slatepace.schemas.events import EventRow, decode_row
+from slatepace.schemas.events import AnyEvent, EventRow, decode_rows
 from slatepace.schemas.inputs import Event, Item, Request
 from slatepace.schemas.outputs import DeadLetter
 
 IN_ORDER = "ORDER BY time NULLS LAST, kind, file, line, rule, entry"
 
+E = TypeVar("E", bound=AnyEvent)
 _decode = msgspec.json.Decoder().decode
 
 
@@ -33,9 +35,6 @@ class Log:
     ) -> None:
         """`messages` is a table of MESSAGES."""
         self._store, self._unsorted, self._catalogue = store, messages, sorted(catalogue, key=_updated_at)
-        self._messages = store.create(
-            f"AS SELECT kind, time, body FROM {messages} WHERE kind <> {ITEM} {IN_ORDER}"
-        )
         self.dead_letters: list[DeadLetter] = [
             each for source in sources for each in source.table.dead_letters
         ]
@@ -62,25 +61,57 @@ class Log:
 
     def messages(self) -> Iterator[Event | Request]:
         """Events come first on a tie, and requests without a time come last."""
-        return self._read("true")
+        return self._with_requests(self.events())
 
     def events(self) -> Iterator[Event]:
-        return self._read(f"kind = {EVENT}")
+        new, put, every_field = object.__new__, object.__setattr__, set(Event.model_fields)
+        for row in self.event_rows():
+            # It was validated on the way in. This is `model_construct`, several times faster.
+            event = new(Event)
+            put(event, "__dict__", msgspec.structs.asdict(row))
+            put(event, "__pydantic_fields_set__", every_field)
+            put(event, "__pydantic_extra__", None)
+            put(event, "__pydantic_private__", None)
+            yield event
 
     def requests(self) -> Iterator[Request]:
-        return self._read(f"kind = {REQUEST}")
+        return (Request.from_json(body.encode()) for (body,) in self._store.rows(self._requests))
 
     def message_rows(self) -> Iterator[EventRow | Request]:
-        """As `messages`, with each event as a row, which is several times quicker and smaller."""
-        for kind, body in self._store.rows(self._messages, columns="kind, body"):
-            yield decode_row(body) if kind == EVENT else Request.from_json(body.encode())
+        """As `messages`, with each event as a row, which is several times quicker and smaller.
+
+        Up to and including the first request, it needs no database once it has been called.
+        """
+        return self._with_requests(self.event_rows())
+
+    def _with_requests(self, events: Iterator[E]) -> Iterator[E | Request]:
+        if (first := next(requests := self.requests(), None)) is None:
+            return events
+        return merge(events, chain([first], requests), key=_time_in_order)
 
     def event_rows(self) -> Iterator[EventRow]:
-        return (decode_row(body) for (body,) in self._store.rows(self._messages, f"kind = {EVENT}", "body"))
+        """It needs no database once it has been called."""
+        return chain.from_iterable(map(decode_rows, self._store.blocks_of(self._event_lines)))
+
+    def events_before(self, time: float | None = None) -> int:
+        """How many there are before this time, or else ahead of the first request."""
+        first = f"(SELECT min(time) FROM {self._unsorted} WHERE kind = {REQUEST})"
+        is_before = f"coalesce(time < ?::DOUBLE, time <= {first}, true)"
+        events = f"FROM {self._unsorted} WHERE kind = {EVENT} AND {is_before}"
+        return int(self._store.run(f"SELECT count(*) {events}", time)[0][0])
+
+    @cached_property
+    def _event_lines(self) -> Path:
+        return self._store.write_lines(f"SELECT body FROM {self._unsorted} WHERE kind = {EVENT} {IN_ORDER}")
+
+    @cached_property
+    def _requests(self) -> str:
+        return self._store.create(f"AS SELECT body FROM {self._unsorted} WHERE kind = {REQUEST} {IN_ORDER}")
 
     @cached_property
     def index(self) -> LogIndex:
-        return LogIndex(self._store, self._messages)
+        messages = f"AS SELECT kind, time, body FROM {self._unsorted} WHERE kind <> {ITEM} {IN_ORDER}"
+        return LogIndex(self._store, self._store.create(messages))
 
     @cached_property
     def item_versions(self) -> list[Item]:
@@ -104,21 +135,6 @@ class Log:
                 QUALIFY fields IS DISTINCT FROM lag(fields) OVER (PARTITION BY item ORDER BY time, line))"""
         return self._store.create(f"AS SELECT time, body {changes} {IN_ORDER}")
 
-    def _read(self, where: str) -> Iterator[Any]:
-        new, put, every_field = object.__new__, object.__setattr__, set(Event.model_fields)
-        unset = dict.fromkeys(Event.model_fields)
-        for kind, body in self._store.rows(self._messages, where, "kind, body"):
-            if kind == REQUEST:
-                yield Request.from_json(body.encode())
-                continue
-            # It was validated on the way in. This is `model_construct`, several times faster.
-            event = new(Event)
-            put(event, "__dict__", unset | _decode(body))
-            put(event, "__pydantic_fields_set__", every_field)
-            put(event, "__pydantic_extra__", None)
-            put(event, "__pydantic_private__", None)
-            yield event
-
     def _versions(self) -> Iterator[Item]:
         """An event row changes only the fields that it fills in."""
         latest: dict[str, Item] = {}
@@ -137,6 +153,10 @@ class Log:
                 known[name] |= change
                 latest[name] = latest[name].model_copy(update=change | {"updated_at": time})
                 yield latest[name]
+
+
+def _time_in_order(message: AnyEvent | Request) -> float:
+    return math.inf if message.timestamp is None else message.timestamp
 
 
 def _updated_at(item: Item) -> float:

@@ -1,7 +1,7 @@
 """Reads each distinct cell of a column once, into a table from the cell to its value as JSON."""
 
 import time
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from pydantic_core import to_json
@@ -25,6 +25,7 @@ from slatepace.schemas.inputs import Item
 
 # In place of a bad value stands its cause, after one of these marks. No JSON starts with "!".
 FAULT, FATAL, OWN_TYPE = "! ", "!!", "!?"
+RECENT_ENTRIES = 50_000
 PLAIN_ID = r"[\w-]*\d[\w-]*|[\w.-]+:\d+"
 PLAIN_TIME = r"20\d\d-\d\d-\d\d[T ]([01]\d|2[0-3]):\d\d:[0-5]\d(\.\d{1,6})?(Z|\+00|\+00:00)"
 
@@ -37,7 +38,12 @@ def field_lookup(rule: BoundRule, field: str, column: str) -> str:
         read = list_reader(cells, rule.mapping, read)
     check = checker(rule, field)
     if field in rule.each:
-        encode = partial(_encoded, lambda entry: check(read(entry)))
+        encode_new = partial(_encoded, lambda entry: check(read(entry)))
+        encode_known = lru_cache(RECENT_ENTRIES, typed=True)(encode_new)
+
+        def encode(entry: Any) -> str | None:
+            return encode_new(entry) if type(entry) not in (str, int, float) else encode_known(entry)
+
         return _lookup(cells, lambda cell: list(map(encode, cells.listed(cells.decode(cell)) or ())))
     return _lookup(cells, lambda cell: check(read(cells.decode(cell))), _plain_value(cells, rule, field))
 

@@ -14,7 +14,7 @@ from pydantic_core import to_json
 from slatepace.engine.arrays import Floats
 
 T = TypeVar("T")
-PAGE_ROWS, PAGE_CHARACTERS = 4096, 2_000_000
+PAGE_ROWS, PAGE_CHARACTERS, BLOCK_BYTES = 4096, 2_000_000, 100_000
 MEMORY_MB, MOST_MEMORY_MB = 128, 1 << 16
 SETTINGS: dict[str, Any] = {
     "threads": 2,
@@ -76,15 +76,33 @@ class Store:
             unpacked = """SELECT unnest(from_json(?, '[["VARCHAR"]]')) AS cells"""
             self.run(f"INSERT INTO {table} SELECT {cells} FROM ({unpacked})", to_json(page).decode())
 
-    def rows(self, table: str, where: str = "true", columns: str = "*") -> Iterator[Any]:
+    def rows(self, table: str) -> Iterator[Any]:
         """A table's rows in order, a page at a time."""
-        [(size,)] = self.run(f"SELECT count(*) FROM {table}")
         start, step = 0, 16
-        while start < size:
-            span = f"rowid BETWEEN {start} AND {start + step - 1}"
-            page = self.run(f"SELECT {columns} FROM {table} WHERE {span} AND ({where})")
-            start, step = start + step, _rows_like(page[-1]) if page else min(2 * step, PAGE_ROWS)
+        while page := self.run(f"FROM {table} WHERE rowid BETWEEN {start} AND {start + step - 1}"):
             yield from page
+            if len(page) < step:
+                return
+            start, step = start + step, _rows_like(page[-1])
+
+    def write_lines(self, query: str) -> Path:
+        """A file with a line for each row of the query's only column, which is JSON on one line."""
+        path = self.folder / f"lines-{next(self._numbers)}"
+        as_is = "FORMAT csv, HEADER false, QUOTE '', ESCAPE '', DELIMITER '\x1f'"
+        self.run(f"COPY ({query}) TO {literal(path)} ({as_is})")
+        return path
+
+    def blocks_of(self, lines: Path) -> Iterator[bytes]:
+        """Whole lines. No file stays open, whose position a copy of this process would share."""
+        start = 0
+        while True:
+            with lines.open("rb") as stream:
+                stream.seek(start)
+                block = stream.read(BLOCK_BYTES) + stream.readline()
+            if not block:
+                return
+            start += len(block)
+            yield block
 
 
 def _rows_like(row: Sequence[Any]) -> int:

@@ -64,7 +64,8 @@ class _PlainEvent(EventRow, kw_only=True, gc=False, forbid_unknown_fields=True):
 
 AnyEvent = Event | EventRow
 
-decode_row = msgspec.json.Decoder(EventRow).decode
+_rows = msgspec.json.Decoder(EventRow)
+decode_row, decode_rows = _rows.decode, _rows.decode_lines
 _decode_plain = msgspec.json.Decoder(_PlainEvent).decode
 
 

@@ -21,7 +21,8 @@ def fade(age: Floats | float, half_life: Floats | float) -> Floats:
 
 
 @inlined
-def _left(age: float, half_life: float) -> float:
+def left_after(age: float, half_life: float) -> float:
+    """`fade`, for compiled code."""
     return np.exp2(-(age / half_life)) if age < LAST_HALF_LIFE * half_life else 0.0
 
 
@@ -32,7 +33,7 @@ def aged(numbers: Floats, now: float) -> Floats:
     for column in range(table.shape[1]):
         own = numbers[5 * column :]
         table[0, column], table[1, column], table[2, column] = own[0], max(now - own[0], 0.0), own[1]
-        left = _left(table[1, column], own[4])
+        left = left_after(table[1, column], own[4])
         for part in range(3):
             table[3 + part, column] = own[1 + part] * left
     return table
@@ -59,6 +60,6 @@ def add_faded(totals: Floats, keys: Ints, entries: Floats, revisions: Ints, grou
     for entry in range(len(keys)):
         row = np.uint32(keys[entry, 0])
         if (group < 0 or keys[entry, 1] == group) and keys[entry, 2] == revisions[row]:
-            left = _left(now - entries[entry, 1], entries[entry, 0])
+            left = left_after(now - entries[entry, 1], entries[entry, 0])
             for column in range(3):
                 totals[row, column] += entries[entry, 2 + column] * left

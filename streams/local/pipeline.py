@@ -2,13 +2,15 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from operator import itemgetter
 from typing import Any, cast
 
 from slatepace.agents import front_job, router
 from slatepace.agents.decode import RequestBatch
 from slatepace.agents.events import EventRun
+from slatepace.agents.front import Groups
+from slatepace.agents.group import add_record
 from slatepace.agents.pacer import PacerAgent
 from slatepace.agents.partition import Delivery, Partition, handle_together
 from slatepace.agents.preference import read_by_events
@@ -22,7 +24,7 @@ from slatepace.schemas.fields import MINUTE, MOST_CLOCK_SKEW
 from slatepace.schemas.inputs import Event, Forget, Item, ItemUpdate, Request
 from slatepace.schemas.outputs import DeadLetter, Front
 from slatepace.schemas.policy import Policy
-from slatepace.state.records import NEVER
+from slatepace.state.records import ITEM_PREFIX, NEVER, ItemSums, decode
 from slatepace.state.snapshot import Snapshot
 
 REFRESH_EVERY, REFRESH_GROWTH = MINUTE, 0.1
@@ -56,19 +58,22 @@ class Pipeline:
         for policy in policies:
             self.snapshot.put_policy(policy)
         self.stores: list[dict[str, bytes]] = [{} for _ in range(partitions)]
-        opened: list[Partition] = []
-        for number, store in enumerate(self.stores):
-            sums_in = opened[0] if opened and sums_together else None
-            opened.append(Partition(number, self.snapshot, store, watcher, sums_in=sums_in))
-        self._open(opened)
+        self._watcher, self._sums_together = watcher, sums_together
+        first = Partition(0, self.snapshot, self.stores[0], watcher)
+        self._open([first, *(self._beside(first, number) for number in range(1, partitions))])
         self.builds_fronts = builds_fronts
         self._offset = self._changes = self._changes_refreshed = self._next_count = 0
         self._clock = self._refreshed_at = NEVER
+
+    def _beside(self, first: Partition, number: int) -> Partition:
+        sums_in = first if self._sums_together else None
+        return Partition(number, self.snapshot, self.stores[number], self._watcher, sums_in=sums_in)
 
     def _open(self, partitions: list[Partition]) -> None:
         self.partitions, self._batch = partitions, RequestBatch(self.snapshot)
         self._queues: list[list[Delivery | EventRun]] = [[] for _ in partitions]
         self._has_requests = False
+        self._skipped: list[int] = []
         self.snapshot.traffic.live = {number: each.tables.traffic for number, each in enumerate(partitions)}
         self._pacer = PacerAgent(self.snapshot, len(partitions))
         for each in partitions:
@@ -84,10 +89,14 @@ class Pipeline:
         self._refreshed_at = NEVER
         return self.handle(messages)
 
-    def handle(self, messages: Iterable[Message]) -> Iterator[Output]:
-        """Everything given is applied, and every request answered, by the time that this ends."""
+    def handle(self, messages: Iterable[Message], only: Container[int] | None = None) -> Iterator[Output]:
+        """Everything given is applied, and every request answered, by the time that this ends.
+
+        With `only`, the events of all other partitions are left to a copy that will `hand_over` those.
+        """
         queues, received_at = self._queues, time.time()
         latest, run = received_at + MOST_CLOCK_SKEW, None
+        self._skipped = [] if only is None else [n for n in range(len(queues)) if n not in only]
         for message in messages:
             if (type(message) is EventRow or type(message) is Event) and message.timestamp <= latest:
                 if run is None or message.user_id is None or message.user_id != run.events[-1].user_id:
@@ -191,6 +200,8 @@ class Pipeline:
 
     def _drain(self) -> Iterator[Answer]:
         answered: list[tuple[int, Answer]] = []
+        for number in self._skipped:
+            self._queues[number].clear()
         runs = [run for run in zip(self.partitions, self._queues, strict=True) if run[1]]
         for (_, queue), answers in zip(runs, handle_together(runs, self._batch), strict=True):
             offsets = [
@@ -243,6 +254,23 @@ class Pipeline:
                     store.pop(key, None)
                 else:
                     store[key] = value
+
+    def hand_over(self, numbers: Iterable[int]) -> tuple[list[dict[str, bytes]], dict[int, Groups]]:
+        """All that the events of these partitions have left: the stores, and the groups' active users."""
+        self._checkpoint()
+        return self.stores, {number: self.partitions[number].fronts.groups for number in numbers}
+
+    def take_over(self, stores: list[dict[str, bytes]], groups: dict[int, Groups]) -> None:
+        """From a copy's `hand_over`, of partitions that have had no message here. The first stays here."""
+        for number, own in groups.items():
+            self.stores[number] |= {k: v for k, v in stores[number].items() if not k.startswith(ITEM_PREFIX)}
+            self.partitions[number] = self._beside(self.partitions[0], number)
+            self.partitions[number].fronts.groups = own
+        for partition, store in zip(self.partitions, stores, strict=True):
+            for key, stored in store.items():
+                if key.startswith(ITEM_PREFIX):
+                    add_record(partition.tables.item(key.removeprefix(ITEM_PREFIX)), decode(ItemSums, stored))
+        self._open(self.partitions)
 
     def flush(self) -> None:
         """Writes every record to `stores`, and brings the statistics up to date."""

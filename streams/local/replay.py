@@ -1,5 +1,6 @@
 """Writes what the pipeline makes of a log to files."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from slatepace.files.log import Log
 from slatepace.files.topics import TopicWriter
 from slatepace.ranking.answer import Answer
 from slatepace.schemas.outputs import DeadLetter, Front
+from slatepace.streams.local.every_core import feed_on_every_core
 from slatepace.streams.local.pipeline import Pipeline
 from slatepace.streams.local.timeline import as_it_happened
 
@@ -18,10 +20,14 @@ class Summary:
     fronts: int = 0
 
 
-def write_replay(log: Log, pipeline: Pipeline, folder: Path) -> Summary:
+def write_replay(
+    log: Log, pipeline: Pipeline, folder: Path, report: Callable[[float], None] = lambda done: None
+) -> Summary:
+    """`report` is told how far the events before the first request have come."""
     summary = Summary(list(log.dead_letters))
+    messages = as_it_happened(log.message_rows(), log.item_versions)
     with TopicWriter(folder) as writer:
-        for output in pipeline.feed(as_it_happened(log.message_rows(), log.item_versions)):
+        for output in feed_on_every_core(pipeline, messages, log.events_before(), report):
             if isinstance(output, Answer):
                 summary.recommendations += 1
                 writer.write("recommendations", output.recommendation)

@@ -10,10 +10,13 @@ import pytest
 from pydantic import ValidationError
 
 from slatepace.agents import group, preference
-from slatepace.engine.preference import totals
+from slatepace.engine import processes
+from slatepace.ranking.answer import Answer
 from slatepace.schemas.events import EventRow, as_event, read_event
 from slatepace.schemas.fields import DAY, EventType
-from slatepace.schemas.inputs import Event, Forget, Item
+from slatepace.schemas.inputs import Event, Forget, Item, Request
+from slatepace.schemas.policy import Policy
+from slatepace.streams.local import every_core
 from slatepace.streams.local.pipeline import Pipeline
 from support.per_event import expected_state
 from support.serving import NOW, event
@@ -53,7 +56,6 @@ def traffic(rng, span):
 def test_runs_of_any_length_leave_what_single_events_would(seed, monkeypatch):
     rng = random.Random(seed)
     monkeypatch.setattr(group, "MOST_NOTES", rng.choice([1, 30, 1000]))
-    monkeypatch.setattr(totals, "MOST_ROWS", rng.choice([10, 30_000]))
     monkeypatch.setattr(preference, "MOST_REACTIONS", 40)
     monkeypatch.setattr(preference, "MOST_IMPRESSIONS", 25)
     messages, pipeline, start = traffic(rng, rng.choice([3000, 30 * DAY, 9000 * DAY])), Pipeline(), 0
@@ -108,3 +110,34 @@ def test_the_quick_reader_agrees_with_the_model(field):
     ]:
         payload = json.dumps(fields).encode()
         assert outcome(read_event, payload) == outcome(Event.model_validate_json, payload)
+
+
+@pytest.mark.parametrize(("cores", "sums_together"), [(2, False), (3, True), (20, False)])
+def test_copies_of_the_process_leave_what_one_would(cores, sums_together, monkeypatch):
+    monkeypatch.setattr(every_core, "FEWEST_EVENTS", 1)
+    monkeypatch.setattr(preference, "MOST_REACTIONS", 40)
+    monkeypatch.setattr("slatepace.streams.local.pipeline.MOST_RECORDS_IN_USE", 30)
+    monkeypatch.setattr("slatepace.streams.local.pipeline.MOST_QUEUED", 200)
+    campaign = {"name": "c", "match": {"item_id": "i3"}, "impressions": 900, "ends_at": NOW + DAY}
+    policy = Policy.model_validate({"campaign": [campaign | {"starts_at": NOW - 40 * DAY}]})
+    messages, outcomes, reports = traffic(random.Random(cores), 30 * DAY), [], []
+    messages.insert(5, event("click", "i1", -9000 * DAY))
+    for number, user in enumerate(("ann", "bo", "cy", "u7")):
+        messages.insert(1200 + 80 * number, Request(request_id=user, user_id=user, timestamp=NOW))
+    for count in (1, cores):
+        monkeypatch.setattr(processes, "core_count", lambda count=count: count)
+        pipeline = Pipeline(policies=[policy], sums_together=sums_together)
+        outputs = list(every_core.feed_on_every_core(pipeline, iter(messages), 1200, reports.append))
+        pipeline.flush()
+        answers = [each.recommendation for each in outputs if type(each) is Answer]
+        outcomes.append(
+            read_state(pipeline.stores)
+            | {
+                "outputs": [type(each).__name__ for each in outputs],
+                "slates": [[item.item_id for item in each.items] for each in answers],
+                "traffic": [msgspec.to_builtins(each.tables.traffic.counts) for each in pipeline.partitions],
+                "active": [list(each.fronts.groups["*"].users) for each in pipeline.partitions],
+            }
+        )
+    assert set(outcomes[0]["outputs"]) == {"DeadLetter", "Front", "Answer"} and reports[-1] == 1
+    assert not differences(*outcomes)

@@ -7,10 +7,9 @@ import sys
 
 import pytest
 
-from slatepace.backtest import processes
 from slatepace.backtest.visits import VisitSettings, logged_requests, session_starts, with_outcomes
 from slatepace.backtest.what_if import page_again, relevance_only, without_objectives
-from slatepace.engine import cores
+from slatepace.engine import cores, processes
 from slatepace.files.log import Log
 from slatepace.ranking.rank import rank
 from slatepace.schemas.errors import SettingsError
@@ -51,7 +50,7 @@ def test_work_goes_to_other_processes_and_its_errors_come_back(monkeypatch):
 def test_no_process_outlives_a_killed_parent():
     script = """if True:
         import time
-        from slatepace.backtest import processes
+        from slatepace.engine import processes
         processes.core_count = lambda: 2
         list(processes.in_processes(lambda _: (print(flush=True), time.sleep(200)), range(2)))"""
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:

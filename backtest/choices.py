@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slatepace.backtest.visits import Visit, before_their_events
-from slatepace.engine.arrays import Floats, Ints
+from slatepace.engine.arrays import Floats, Ints, best_in_order
 from slatepace.engine.decoding.pool import BARRED
 from slatepace.engine.decoding.prepare import finite_scores
 from slatepace.engine.models.scorer import Model
@@ -100,7 +100,7 @@ def choice_of(scored: ScoredCandidates, visit: Visit, rng: np.random.Generator) 
         keen, scored.candidates
     )
     for scores in (scored.scores, keen):
-        is_certain[np.argsort(np.where(is_open, -scores, np.inf), kind="stable")[:LEADERS]] = True
+        is_certain[best_in_order(np.where(is_open, scores, -np.inf), LEADERS)] = True
     is_certain[np.concatenate([hits, repeats])] = True
     rest = np.flatnonzero(is_open & ~is_certain)
     drawn = rng.choice(rest, min(len(rest), OTHERS), replace=False)

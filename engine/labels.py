@@ -78,13 +78,14 @@ def _fill(
         squares, count = 0.0, 0
         while count < table.shape[1] and table[row, count] >= 0:
             squares, count = squares + rarity[table[row, count]] ** 2, count + 1
+        start, length = row_ends[row], np.sqrt(squares)
+        row_ends[row] = start + count
         for column in range(count):
-            label = table[row, column] + offset
-            value = np.rint(GRID * rarity[table[row, column]] / np.sqrt(squares)) / GRID
-            labels[row_ends[row]], row_values[row_ends[row]] = label, value
-            rows[column_ends[label]], column_values[column_ends[label]] = row, value
-            row_ends[row] += 1
-            column_ends[label] += 1
+            own = np.uint32(table[row, column])
+            label, value = np.uint32(own + offset), np.rint(GRID * rarity[own] / length) / GRID
+            entry, end = np.uint64(start + column), column_ends[label]
+            labels[entry], row_values[entry] = label, value
+            rows[np.uint64(end)], column_values[np.uint64(end)], column_ends[label] = row, value, end + 1
 
 
 @compiled

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slatepace.engine.arrays import Floats, Ints
+from slatepace.engine.arrays import Floats, Ints, best_in_order
 
 NEIGHBOURS = 10
 # A word that describes more items than this says little, and a sample of them says the same.
@@ -63,8 +63,8 @@ class WordIndex:
         postings = [self._postings[word] for word in sorted(words) if word in self._postings]
         if not postings:
             return None
-        ranks, rows = np.unique(np.concatenate([ranks for ranks, _ in postings]), return_inverse=True)
-        likeness = np.bincount(rows, np.concatenate([weights for _, weights in postings]))
-        best = np.resize(np.argsort(-likeness, kind="stable"), NEIGHBOURS)
+        likeness = np.bincount(*map(np.concatenate, zip(*postings, strict=True)))
+        [ranks] = (likeness > 0).nonzero()
+        best = ranks[np.resize(best_in_order(likeness[ranks], NEIGHBOURS), NEIGHBOURS)]
         weights = likeness[best] ** 2 * (np.arange(NEIGHBOURS) < len(ranks))
-        return self._items[ranks[best]], weights / weights.sum()
+        return self._items[best], weights / weights.sum()

@@ -6,7 +6,7 @@ Diversity is the mean cosine distance between the categories of two items in the
 import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
-from slatepace.engine.compiled import compiled, compiled_in_place, inlined
+from slatepace.engine.compiled import compiled, inlined
 from slatepace.engine.decoding.pool import NO_CATEGORY, Pool
 
 
@@ -26,7 +26,7 @@ def add_to_profile(pool: Pool, profile: Floats, item: int) -> None:
     profile[NO_CATEGORY] = 0
 
 
-@compiled_in_place
+@inlined
 def clear_profile(pool: Pool, profile: Floats, slate: Ints) -> None:
     for item in slate:
         for column in range(pool.categories.shape[1]):
@@ -38,31 +38,27 @@ def similarity(pool: Pool, profile: Floats, item: int) -> float:
     """The sum of the item's cosines with those in the profile."""
     total = 0.0
     for column in range(pool.categories.shape[1]):
-        total += profile[pool.categories[item, column]]
+        total += profile[np.uint32(pool.categories[item, column])]
     return total * pool.category_weight[item]
+
+
+@inlined
+def fill_with_similarities(pool: Pool, profile: Floats, found: Floats) -> None:
+    """`similarity` for every item."""
+    for item in range(len(found)):
+        found[item] = similarity(pool, profile, item)
 
 
 @compiled
 def similarities(pool: Pool, slate: Ints) -> Floats:
     """Each item's mean cosine with the items of a slate."""
-    profile, found = empty_profile(pool), np.zeros(len(pool.items))
+    profile, found = empty_profile(pool), np.empty(len(pool.items))
     for item in slate:
         add_to_profile(pool, profile, item)
+    fill_with_similarities(pool, profile, found)
     for item in range(len(found)):
-        found[item] = charged_for_similarity(pool, profile, item, -1 / max(len(slate), 1), 0.0)
+        found[item] /= max(len(slate), 1)
     return found
-
-
-@inlined
-def charged_for_similarity(pool: Pool, profile: Floats, item: int, price: float, gain: float) -> float:
-    """An item's gain, less `price × similarity`."""
-    rate = price * pool.category_weight[item]
-    for column in range(pool.categories.shape[1]):
-        category = np.uint32(pool.categories[item, column])
-        if category == NO_CATEGORY:
-            break
-        gain -= rate * profile[category]
-    return gain
 
 
 def measure(pool: Pool, slates: Ints) -> Floats:

@@ -32,9 +32,9 @@ from slatepace.engine.decoding.draft import (
 )
 from slatepace.engine.decoding.objectives import (
     add_to_profile,
-    charged_for_similarity,
     clear_profile,
     empty_profile,
+    fill_with_similarities,
 )
 from slatepace.engine.decoding.pool import READY_MADE_LIFT, Pool
 from slatepace.engine.decoding.rules import END, ETA, FIRST, HIGH, LOW
@@ -42,6 +42,7 @@ from slatepace.engine.decoding.search import TIE, fill_with_best, improve, optim
 
 SIGN, GAP, STEP, SHARE, OWED = range(5)
 LEAST_SPREAD = 1e-3
+MOST_KEPT_COSINES = 128
 # For one slate: a third for its first plan, and the rest in equal parts for revising and ordering.
 SLATE_WORK = 30_000_000
 
@@ -53,7 +54,9 @@ class Progress(NamedTuple):
         bonus: Each item's bias, plus what the prices pay for its traits.
         gains: Relevance and bonus, less the charge for similarity. They decide which items are planned.
         merits: Relevance and bias. They decide the order, since objectives are the same in any order.
-        profile: The categories of the items placed so far.
+        similarity: The sum of each item's cosines with those placed so far.
+        cosines: Rows of cosines with the items in `cosines_of`, which a pool's other slates use again.
+        profile: An empty profile of categories, to work those out with.
         pace: For each rule, the SIGN of its push, its score GAP, its STEP size, its SHARE of the plan and
             the exposure that it is OWED.
     """
@@ -61,6 +64,9 @@ class Progress(NamedTuple):
     bonus: Floats
     gains: Floats
     merits: Floats
+    similarity: Floats
+    cosines: Floats
+    cosines_of: Ints
     profile: Floats
     pace: Floats
     scratch: Ints
@@ -68,20 +74,23 @@ class Progress(NamedTuple):
 
 
 @compiled
-def _progress_for(pool: Pool) -> Progress:
+def _progress_for(pool: Pool, slates: int) -> Progress:
     size, k, rules = len(pool.items), len(pool.plan), len(pool.limits)
     pace, scratch = np.zeros((rules, OWED + 1)), np.empty(k, np.int64)
     bonus, gains, merits = np.empty(size), np.empty(size), np.empty(size)
-    return Progress(bonus, gains, merits, empty_profile(pool), pace, scratch, np.zeros(rules))
+    kept = min(size, MOST_KEPT_COSINES) if slates > 1 else 1
+    alike = np.empty(size), np.empty((kept, size)), np.full(kept, -1), empty_profile(pool)
+    return Progress(bonus, gains, merits, *alike, pace, scratch, np.zeros(rules))
 
 
 @compiled_in_place
 def _set_prices(pool: Pool, progress: Progress, prices: Floats) -> None:
     for item in range(len(pool.items)):
-        bonus = pool.bias[item]
-        for trait in range(pool.traits.shape[1]):
-            bonus += prices[trait] * pool.traits[item, trait]
-        progress.bonus[item] = bonus
+        progress.bonus[item] = pool.bias[item]
+    for trait in range(pool.traits.shape[1]):
+        price = prices[trait]
+        for item in range(len(pool.items) if price else 0):
+            progress.bonus[item] += price * pool.traits[item, trait]
 
 
 @compiled_in_place
@@ -149,16 +158,18 @@ def _choose(pool: Pool, draft: Draft, progress: Progress, position: int) -> None
 
 
 @inlined
-def _charge_for_similarity(pool: Pool, draft: Draft, progress: Progress, position: int, price: float) -> None:
-    """An item that is behind the plan's weakest before its charge cannot enter, so it is spared that."""
-    gains, weakest = progress.gains, np.inf if price > 0 else -np.inf
-    for place in range(position, len(draft.slate)):
-        item = draft.slate[place]
-        gains[item] = charged_for_similarity(pool, progress.profile, item, price, gains[item])
-        weakest = min(weakest, gains[item])
-    for item in range(len(gains)):
-        if gains[item] > weakest and not draft.is_used[item]:
-            gains[item] = charged_for_similarity(pool, progress.profile, item, price, gains[item])
+def _add_similarities(pool: Pool, draft: Draft, progress: Progress, position: int) -> None:
+    """Adds each item's cosine with the one at this position."""
+    chosen = draft.slate[position]
+    row = min(chosen, len(progress.cosines) - 1)
+    cosines = progress.cosines[row]
+    if progress.cosines_of[row] != chosen:
+        progress.cosines_of[row] = chosen
+        add_to_profile(pool, progress.profile, chosen)
+        fill_with_similarities(pool, progress.profile, cosines)
+        clear_profile(pool, progress.profile, draft.slate[position : position + 1])
+    for item in range(len(cosines)):
+        progress.similarity[item] += cosines[item]
 
 
 @inlined
@@ -170,12 +181,12 @@ def _advance(
     part = SLATE_WORK // (3 * len(draft.slate))
     draft.work[ALLOWED] = draft.work[ALLOWED] + part if position else draft.work[SPENT] + SLATE_WORK // 3
     draft.work[SPENT] += len(gains) * (1 + pool.categories.shape[1]) // 2
+    for item in range(0 if position else len(gains)):
+        progress.similarity[item] = 0.0
     for item in range(len(gains)):
-        gains[item] = relevance[item] + progress.bonus[item]
+        gains[item] = relevance[item] + progress.bonus[item] - penalty * progress.similarity[item]
     for item in range(len(gains)):
         progress.merits[item] = relevance[item] + pool.bias[item]
-    if position and penalty:
-        _charge_for_similarity(pool, draft, progress, position, penalty)
     if position:
         improve(pool, draft, gains, position)
     else:
@@ -192,7 +203,8 @@ def _advance(
     chosen = draft.slate[position]
     for rule, pace in enumerate(progress.pace):
         pace[OWED] += attention * (pace[SHARE] - pool.amounts[chosen, rule])
-    add_to_profile(pool, progress.profile, chosen)
+    if diversity_price and position + 1 < len(draft.slate):
+        _add_similarities(pool, draft, progress, position)
 
 
 @compiled_in_place
@@ -236,7 +248,6 @@ def _hold_to_budget(pool: Pool, draft: Draft, progress: Progress) -> None:
         # A first plan that did not run out of work already has the slate's items.
         if draft.work[SPENT] < enough and not draft.order_matters:
             break
-    clear_profile(pool, progress.profile, draft.slate)
     draft.least_relevance[0] = total_relevance(pool, draft) - len(draft.slate) * pool.budget - 1e-10
 
 
@@ -260,13 +271,12 @@ def decode_at(fields: tuple, prices: Floats, explains: bool) -> tuple[Ints, Floa
     The tuple is plain, because numba takes longer to recognise a named one than to decode a position.
     """
     pool = Pool(*fields)
-    k, draft, progress = len(pool.plan), draft_of(pool, pool.plan), _progress_for(pool)
+    k, draft, progress = len(pool.plan), draft_of(pool, pool.plan), _progress_for(pool, len(prices))
     slates, unpriced, least = np.empty((len(prices), k), np.int64), pool.plan, -np.inf
     multipliers, forced = np.empty((k, len(pool.limits))), np.zeros(k, np.int64)
     for row in range(len(prices)):
         is_held = _can_overspend(pool, prices[row])
         if row:
-            clear_profile(pool, progress.profile, draft.slate)
             restart(pool, draft, unpriced if is_held else pool.plan)
         if is_held and least == -np.inf:
             _hold_to_budget(pool, draft, progress)
@@ -298,7 +308,7 @@ def _explain(
 @compiled
 def start(pool: Pool, prices: Floats) -> tuple[Draft, Progress]:
     """A slate that is ready for `pick` at its first position."""
-    draft, progress = draft_of(pool, pool.plan), _progress_for(pool)
+    draft, progress = draft_of(pool, pool.plan), _progress_for(pool, 1)
     if _can_overspend(pool, prices):
         _hold_to_budget(pool, draft, progress)
     _set_prices(pool, progress, prices)

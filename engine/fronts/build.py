@@ -10,7 +10,6 @@ from slatepace.engine.decoding.objectives import measure
 from slatepace.engine.decoding.pool import Pool
 from slatepace.engine.fronts.moead import Genomes, Search, weight_vectors
 from slatepace.engine.fronts.prices import PriceEncoding, affordable_sample, deviations
-from slatepace.engine.fronts.reach import within_budget
 from slatepace.engine.fronts.slates import SlateEncoding
 from slatepace.schemas.errors import SettingsError
 
@@ -37,8 +36,7 @@ def price_front(
     sample = affordable_sample([pool._replace(budget=float(budget)) for pool in pools])
     spreads, pools = deviations(sample or pools[:1]), sample or pools[:1]
     movable = objectives[(spreads[objectives] > 0) & bool(sample)]
-    encoding = PriceEncoding(list(map(within_budget, sample)) or pools, movable, spreads, budget)
-    genomes = np.zeros((1, len(movable)))
+    encoding, genomes = PriceEncoding(pools, movable, spreads, budget), np.zeros((1, len(movable)))
     if len(movable):
         warm_start = None if last_prices is None else encoding.genomes(last_prices)
         search = Search(encoding, weight_vectors(len(movable), SUBPROBLEMS), rng, POINTS, warm_start)

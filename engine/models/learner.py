@@ -102,20 +102,24 @@ class Learner:
         )
         states = states.flatten(0, 1).index_select(0, self._tensor(counted))
         own = (states * right).sum(1) + right_biases
-        others = torch.addmm(wrong_biases + self._tensor(log_weights).float(), states, wrong.T)
         last = tokens.ravel()[counted]
         own = own + network.repeat_shift(self._tensor(targets), self._tensor(last))
-        others.index_put_(self._cells(negatives, last), network.repeat * REPEAT_SCALE, accumulate=True)
-
+        repeats, repeat_shift = self._cells(negatives, last), network.repeat * REPEAT_SCALE
+        # The table of the negatives' logits is by far the largest, so it is differentiated here, in place.
         with torch.no_grad():
+            others = torch.addmm(wrong_biases + self._tensor(log_weights).float(), states, wrong.T)
+            others.index_put_(repeats, repeat_shift, accumulate=True)
             others[self._cells(negatives, targets)] = -torch.inf
-            # Cross-entropy's gradient is the softmax less the truth; working in place saves copies.
+            # Cross-entropy's gradient is the softmax less the truth.
             top = torch.maximum(others.amax(1), own)
-            shares = others.detach().sub_(top[:, None]).clamp_(min=LEAST_LOGIT).exp_()
+            shares = others.sub_(top[:, None]).clamp_(min=LEAST_LOGIT).exp_()
             missed = shares.sum(1)
             total = missed + (own - top).exp()
             shares /= total[:, None]
-        torch.autograd.backward([others, own], [shares, -missed / total])
+            slopes = -missed / total, shares @ wrong, shares.T @ states, shares.sum(0), shares[repeats].sum()
+        parts = zip((own, states, wrong, wrong_biases, repeat_shift), slopes, strict=True)
+        # One number, since `backward` with given slopes first spends seconds on imports.
+        torch.stack([(part * slope).sum() for part, slope in parts]).sum().backward()
         self._update(used, table)
         self.steps += 1
 

@@ -1,13 +1,15 @@
 """Writes up why each item of a slate took its position."""
 
 from collections.abc import Iterator
+from itertools import chain, count, repeat
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from slatepace.engine.arrays import Floats, Ints
 from slatepace.engine.decoding.loop import Decoded
-from slatepace.engine.decoding.outcome import running_totals
+from slatepace.engine.decoding.outcome import slate_figures
 from slatepace.engine.decoding.pool import Pool
 from slatepace.ranking.exploration import EXPLORATION
 from slatepace.ranking.tastes import Tastes
@@ -67,30 +69,31 @@ class PacingRecord(NamedTuple):
 
 def pacing_of(record: PacingRecord) -> list[bytes]:
     """A `Pacing` message for each position, as JSON."""
-    return [_encode(event) for slate in record.slates for event in _events(record.request_id, slate)]
+    return list(map(_encode, chain.from_iterable(_events(record.request_id, each) for each in record.slates)))
 
 
 def _events(request_id: str, slate: SlatePacing) -> Iterator[Any]:
-    item_ids, scores, targets, pool, decoded, prices, paced, *_ = slate
-    amounts, totals = running_totals(pool.amounts, pool.keys, pool.key_rule, pool.asked, decoded.rows)
-    multipliers = decoded.multipliers * pool.unit
-    paced_steps = [rule.constraints(pool.unit) for rule in paced]
-    # Measured from the pool's mean, so that an ordinary item has none.
-    paid = pool.traits @ prices[:-1]
-    bonuses = (paid[decoded.rows] - paid.sum() / len(paid)) * pool.unit
-    columns = [
-        each.tolist() for each in (decoded.rows, decoded.forced, bonuses, amounts, totals, multipliers)
+    item_ids, scores, targets, pool, (rows, _, multipliers, forced), prices, paced, *_ = slate
+    bonuses, figures = slate_figures(pool[:], rows, np.ascontiguousarray(multipliers), prices)
+    steps = [
+        list(map(_Step, repeat(name), added, totals, repeat(target), sizes))
+        for (name, target), (added, totals, sizes) in zip(targets.items(), figures.tolist(), strict=False)
     ]
-    tastes = slate.tastes.behind(slate.catalogue_rows) if slate.tastes else [{}] * len(item_ids)
-    names, aims, boosts = [*targets, EXPLORATION], targets.values(), slate.boosts.items()
-    by_position = zip(item_ids, scores, tastes, *columns, strict=True)
-    for index, (item_id, score, own_tastes, row, forced, bonus, added, sums, sizes) in enumerate(by_position):
-        steps = list(map(_Step, names, added, sums, aims, sizes))
-        placed_by = [name for rule, name in enumerate(names) if forced >> rule & 1] if forced else []
-        for own in paced_steps:
-            steps.append(step := own[index])
-            if row > index and step.multiplier > 0:
-                placed_by.append(step.name)
-        lifts = {name: own[index] for name, own in boosts if own[index]} if boosts else {}
-        causes = bonus, placed_by, lifts, own_tastes, {} if index else slate.removed
-        yield _Event(request_id, index + 1, item_id, score, steps, row + 1, *causes, slate.row)
+    ranks, names, k = [row + 1 for row in rows.tolist()], list(enumerate([*targets, EXPLORATION])), len(rows)
+    placed_by = [
+        [name for rule, name in names if bits >> rule & 1] if bits else [] for bits in forced.tolist()
+    ]
+    for rule in paced:
+        steps.append(own := rule.constraints(pool.unit))
+        for index, step in enumerate(own):
+            if ranks[index] > index + 1 and step.multiplier > 0:
+                placed_by[index].append(rule.name)
+    lifts: list[dict[str, float]] = [{}] * k
+    if boosts := slate.boosts.items():
+        lifts = [{name: own[index] for name, own in boosts if own[index]} for index in range(k)]
+    tastes = slate.tastes.behind(slate.catalogue_rows) if slate.tastes else repeat({})
+    causes = bonuses.tolist(), placed_by, lifts, tastes, chain([slate.removed], repeat({}))
+    constraints = zip(*steps, strict=True) if steps else repeat(())
+    return map(
+        _Event, repeat(request_id), count(1), item_ids, scores, constraints, ranks, *causes, repeat(slate.row)
+    )

@@ -22,7 +22,7 @@ from pydantic import (
 from slatepace.schemas.fields import MAX_CANDIDATES, MAX_ID_LENGTH, Number, Time, as_text, plain_name
 
 # Read in pieces of this size, candidates stay in the processor's cache for as long as they are objects.
-PIECE_BYTES = 8000
+PIECE_BYTES = 40_000
 
 pack_ids: Callable[[Iterable[str]], bytes] = msgspec.json.Encoder().encode_lines
 unpack_ids: Callable[[bytes], list[str]] = msgspec.json.Decoder(str).decode_lines

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+_UNKNOWN: Any = object()
 
 
 class LruCache(Generic[T]):
@@ -31,20 +32,21 @@ class Memoised:
     """An object that remembers what higher layers derive from it, for as long as it lives."""
 
     def __init__(self) -> None:
+        # What has been asked for, and what was worked out beforehand in case it would be.
         self._derived: dict[tuple[Any, ...], Any] = {}
-        self._asked: dict[tuple[Any, ...], None] = {}
+        self._prepared: dict[tuple[Any, ...], Any] = {}
 
     def derived(self, compute: Callable[..., T], *args: Hashable) -> T:
         """`compute(self, *args)`, worked out once."""
-        self._asked[key := (compute, *args)] = None
-        if key not in self._derived:
-            self._derived[key] = compute(self, *args)
-        return self._derived[key]
+        if (found := self._derived.get(key := (compute, args), _UNKNOWN)) is _UNKNOWN:
+            found = self._prepared.pop(key) if key in self._prepared else compute(self, *args)
+            self._derived[key] = found
+        return found
 
     def prepare_like(self, old: "Memoised") -> Iterator[None]:
         """Works out, a step at a time, what was asked of the object that this one replaces."""
         yield
-        for key in list(old._asked):
+        for key in list(old._derived):
             if key not in self._derived:
-                self._derived[key] = key[0](self, *key[1:])
+                self._prepared[key] = key[0](self, *key[1])
             yield

@@ -1,7 +1,7 @@
 """The catalogue's labels as one matrix, made again only when a field that it reads has changed."""
 
 import re
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -57,7 +57,8 @@ class _Matrices:
                 self._made.clear()
             parts = [self._table(name, catalogue) for name in fields]
             matrix = LabelMatrix.of([codes for codes, _ in parts], [len(texts) for _, texts in parts])
-            self._made[fields] = basis, ItemLabels(fields, matrix, [text for _, own in parts for text in own])
+            texts = list(chain.from_iterable(own for _, own in parts))
+            self._made[fields] = basis, ItemLabels(fields, matrix, texts)
         return self._made[fields][1]
 
     def _table(self, name: str, catalogue: Catalogue) -> tuple[Ints, dict[str, int]]:

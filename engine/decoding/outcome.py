@@ -47,6 +47,29 @@ def running_totals(
 
 
 @compiled
+def slate_figures(fields: tuple, rows: Ints, multipliers: Floats, prices: Floats) -> tuple[Floats, Floats]:
+    """What the prices paid for each item, and for each rule its two `running_totals` and its multipliers.
+
+    Payments and multipliers are in points of score. A payment is measured from the pool's mean, so that an
+    ordinary item has none.
+    """
+    pool = Pool(*fields)
+    added, totals = running_totals(pool.amounts, pool.keys, pool.key_rule, pool.asked, rows)
+    paid, figures = np.zeros(len(rows)), np.empty((len(pool.asked), 3, len(rows)))
+    for trait in range(pool.traits.shape[1]):
+        mean = 0.0
+        for item in range(len(pool.items)):
+            mean += pool.traits[item, trait]
+        for position, row in enumerate(rows):
+            paid[position] += prices[trait] * (pool.traits[row, trait] - mean / len(pool.items)) * pool.unit
+    for rule, own in enumerate(figures):
+        for position in range(len(rows)):
+            own[0, position], own[1, position] = added[position, rule], totals[position, rule]
+            own[2, position] = multipliers[position, rule] * pool.unit
+    return paid, figures
+
+
+@compiled
 def _totals(fields: tuple, rows: Ints) -> tuple[Floats, Floats]:
     pool = Pool(*fields)
     draft, most = draft_of(pool, rows), np.zeros(len(pool.limits))

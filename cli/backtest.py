@@ -20,7 +20,15 @@ from slatepace.cli.common import (
     progress_bars,
     reuse_freed_memory,
 )
-from slatepace.cli.log_options import Columns, ItemsFile, MappingFile, PolicyFiles, RequestsFile, Sets
+from slatepace.cli.log_options import (
+    REPLAY_MEMORY_MB,
+    Columns,
+    ItemsFile,
+    MappingFile,
+    PolicyFiles,
+    RequestsFile,
+    Sets,
+)
 from slatepace.schemas.errors import SettingsError
 
 if TYPE_CHECKING:
@@ -114,7 +122,7 @@ def backtest(
 
     with progress_bars() as progress:
         progress(READING, 0)
-        log = open_log(events or [], items, requests, layout)
+        log = open_log(events or [], items, requests, layout, REPLAY_MEMORY_MB)
         if not events:
             from slatepace.backtest.topic_log import log_from_topics
             from slatepace.streams.kafka.settings import BusSettings

@@ -7,6 +7,9 @@ import typer
 
 PANEL = "Reading your files"
 
+# For commands that hold every user in memory, which takes more than this by the time that the rows do.
+REPLAY_MEMORY_MB = 1024
+
 EventFiles = Annotated[
     list[Path], typer.Argument(metavar="EVENTS...", help="Event logs: CSV, JSON or Parquet.")
 ]

@@ -16,7 +16,15 @@ from slatepace.cli.common import (
     print_match_counts,
     progress_bars,
 )
-from slatepace.cli.log_options import Columns, EventFiles, ItemsFile, MappingFile, RequestsFile, Sets
+from slatepace.cli.log_options import (
+    REPLAY_MEMORY_MB,
+    Columns,
+    EventFiles,
+    ItemsFile,
+    MappingFile,
+    RequestsFile,
+    Sets,
+)
 
 
 def replay(
@@ -54,7 +62,9 @@ def replay(
         pipeline.snapshot.put_front(front)
     with progress_bars() as progress:
         progress(READING, 0)
-        log = open_log(events, items, requests, load_mapping(mapping, columns or (), sets or ()))
+        log = open_log(
+            events, items, requests, load_mapping(mapping, columns or (), sets or ()), REPLAY_MEMORY_MB
+        )
         progress(READING, 1)
         summary = write_replay(log, pipeline, out, partial(progress, "Replaying events"))
     print_match_counts(match_counts(pipeline.snapshot, pipeline.snapshot.sums.clock))

@@ -15,7 +15,7 @@ import msgspec
 from slatepace.files.log_index import LogIndex
 from slatepace.files.mapping import Mapping
 from slatepace.files.sources import EVENT, ITEM, MESSAGES, MODELS, REQUEST, Source, check_columns
-from slatepace.files.store import Store
+from slatepace.files.store import MEMORY_MB, Store
 from slatepace.schemas.errors import FileError
 from slatepace.schemas.events import AnyEvent, EventRow, decode_rows
 from slatepace.schemas.inputs import Event, Item, Request
@@ -102,7 +102,9 @@ class Log:
 
     @cached_property
     def _event_lines(self) -> Path:
-        return self._store.write_lines(f"SELECT body FROM {self._unsorted} WHERE kind = {EVENT} {IN_ORDER}")
+        """The index, if there is one, has sorted them already."""
+        table, order = (self.index.messages, "") if "index" in vars(self) else (self._unsorted, IN_ORDER)
+        return self._store.write_lines(f"SELECT body FROM {table} WHERE kind = {EVENT} {order}")
 
     @cached_property
     def _requests(self) -> str:
@@ -168,6 +170,7 @@ def open_log(
     items: str | Path | None = None,
     requests: str | Path | None = None,
     mapping: Mapping | None = None,
+    memory_mb: int = MEMORY_MB,
 ) -> Log:
     """Reads a team's CSV, JSON or Parquet files into one log in time order.
 
@@ -176,6 +179,7 @@ def open_log(
         items: The catalogue.
         requests: Requests to answer. With it, event rows give no requests.
         mapping: How rows become messages, from `load_mapping`. Without it, columns have the fields' names.
+        memory_mb: How much of the rows to hold in memory. The rest go to disk, which is slower.
 
     Returns:
         A log with `messages()`, `events()`, `requests()` and `items`. A bad line is in its `dead_letters`.
@@ -195,11 +199,10 @@ def open_log(
     drawn = ["items"] if requests else ["items", "requests"]
     files = [(path, ["events", *drawn]) for path in events]
     files += [(path, [topic]) for path, topic in ((requests, "requests"), (items, "items")) if path]
-    return _log_of(files, mapping or Mapping())
+    return _log_of(files, mapping or Mapping(), Store(memory_mb))
 
 
-def _log_of(files: list[tuple[str | Path, list[str]]], mapping: Mapping) -> Log:
-    store = Store()
+def _log_of(files: list[tuple[str | Path, list[str]]], mapping: Mapping, store: Store) -> Log:
     sources = [Source(store, Path(path), mapping, *topics) for path, topics in files]
     check_columns(sources, mapping)
     messages = store.create(MESSAGES)
@@ -241,4 +244,4 @@ def open_topic(topic: str, path: str | Path, mapping: Mapping | None = None) -> 
     """The `events`, `requests` or `items` in one file. Of an item, only the latest version."""
     if topic not in MODELS:
         raise FileError(f"a log holds {', '.join(MODELS)}, not {topic!r}")
-    return TopicFile(topic, _log_of([(path, [topic])], mapping or Mapping()))
+    return TopicFile(topic, _log_of([(path, [topic])], mapping or Mapping(), Store()))

@@ -25,13 +25,13 @@ class LogIndex:
     """The KEYS of each message. What it finds is in order, from `since` until just before `until`."""
 
     def __init__(self, store: Store, messages: str) -> None:
-        self._store, self._messages = store, messages
+        self._store, self.messages = store, messages
         keys = f"unnest(from_json(body, '{to_json(KEYS).decode()}'))"
         self._keys = store.create(f"AS SELECT rowid AS place, kind, time, {keys} FROM {messages}")
         self._of_events = f"FROM {self._keys} WHERE kind = {EVENT}"
 
     def event_times(self, until: float) -> Floats:
-        query = f"SELECT time FROM {self._messages} WHERE kind = {EVENT} AND time < ?::DOUBLE"
+        query = f"SELECT time FROM {self.messages} WHERE kind = {EVENT} AND time < ?::DOUBLE"
         return self._store.numbers(query, until)
 
     def item_ids(self) -> list[str]:
@@ -74,7 +74,7 @@ class LogIndex:
 
     def _bodies(self, where: str, *parameters: Any) -> Iterator[str]:
         places = f"SELECT place FROM {self._keys} WHERE {where}"
-        query = f"SELECT body FROM {self._messages} WHERE rowid IN ({places}) ORDER BY rowid"
+        query = f"SELECT body FROM {self.messages} WHERE rowid IN ({places}) ORDER BY rowid"
         return (body for (body,) in self._rows(query, *parameters))
 
     def _rows(self, query: str, *parameters: Any) -> Iterator[Any]:

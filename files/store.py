@@ -18,7 +18,6 @@ PAGE_ROWS, PAGE_CHARACTERS, BLOCK_BYTES = 4096, 2_000_000, 100_000
 MEMORY_MB, MOST_MEMORY_MB = 128, 1 << 16
 SETTINGS: dict[str, Any] = {
     "threads": 2,
-    "memory_limit": f"{MEMORY_MB}MB",
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "allow_persistent_secrets": False,
@@ -32,11 +31,12 @@ def literal(text: object) -> str:
 
 
 class Store:
-    def __init__(self) -> None:
+    def __init__(self, memory_mb: int = MEMORY_MB) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="slatepace-")).resolve()
         weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
-        self._database = duckdb.connect(config=SETTINGS | {"temp_directory": str(self.folder / "spill")})
-        self._memory_mb, self._numbers = MEMORY_MB, count()
+        own = {"temp_directory": str(self.folder / "spill"), "memory_limit": f"{memory_mb}MB"}
+        self._database = duckdb.connect(config=SETTINGS | own)
+        self._memory_mb, self._numbers = memory_mb, count()
         self.run(
             f"""SET GLOBAL TimeZone = 'UTC'; SET allowed_directories = [{literal(self.folder)}];
             SET enable_external_access = false; SET allowed_configs = ['memory_limit'];

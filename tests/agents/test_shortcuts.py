@@ -133,7 +133,8 @@ def test_a_group_that_nobody_asks_for_again_is_not_prepared_again():
     for value in (1, 2):
         shop.snapshot.put_item(shop.item(0, value=value))
         list(shop.snapshot.refresh_in_steps())
-        prepared.append({key[1] for key in shop.snapshot.items._derived if key[0] is group_evidence})
+        known = shop.snapshot.items._prepared | shop.snapshot.items._derived
+        prepared.append({arguments[0] for compute, arguments in known if compute is group_evidence})
     assert prepared == [{None, "passing"}, set()]
 
 

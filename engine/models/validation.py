@@ -7,12 +7,19 @@ import torch
 
 from slatepace.engine.arrays import Ints
 from slatepace.engine.models.network import SasrecNetwork
+from slatepace.engine.models.weights import REPEAT_SCALE
 from slatepace.engine.models.windows import latest_windows
 
 MOST_USERS = 1000
 MOST_EVENTS_PER_USER = 5
 MOST_NEGATIVES = 20_000
 USERS_AT_ONCE = 50
+
+
+def _cells(columns: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The rows that have a column, and their columns."""
+    [rows] = (columns >= 0).nonzero(as_tuple=True)
+    return rows, columns[rows]
 
 
 class Validation:
@@ -32,12 +39,15 @@ class Validation:
         self._windows = torch.tensor(latest_windows(chosen, max_history + 1, opening=item_count))
         self._is_held = torch.tensor(np.arange(max_history, 0, -1) <= held[:, None])
         self._negatives = torch.tensor(rng.permutation(item_count)[:MOST_NEGATIVES])
+        # Each token's column among the negatives, or −1.
+        self._columns = torch.full([item_count + 1], -1)
+        self._columns[self._negatives] = torch.arange(len(self._negatives))
 
     @torch.no_grad()
     def ndcg(self, network: SasrecNetwork) -> float:
         """Mean 1 / log2(1 + rank) of the held events. A cut-off at ten would be too noisy to stop on."""
         device = network.gain.device
-        negatives = self._negatives.to(device)
+        negatives, columns = self._negatives.to(device), self._columns.to(device)
         embeddings, biases = network.embeddings[negatives], network.item_biases[negatives]
         gains = []
         for windows, is_held in zip(
@@ -45,11 +55,10 @@ class Validation:
             self._is_held.to(device).split(USERS_AT_ONCE),
             strict=True,
         ):
-            states, targets = network(windows[:, :-1])[is_held], windows[:, 1:][is_held][:, None]
-            last = windows[:, :-1][is_held]
-            logits = torch.addmm(biases, states, embeddings.T) + network.repeat_shift(
-                negatives, last[:, None]
-            )
-            ahead = logits >= network.logits(states, targets, last)
-            gains.append(1 / torch.log2(2 + (ahead & (negatives != targets)).sum(1, dtype=torch.int32)))
+            states, targets = network(windows[:, :-1])[is_held], windows[:, 1:][is_held]
+            last, logits = windows[:, :-1][is_held], torch.addmm(biases, states, embeddings.T)
+            logits[_cells(columns[last])] += network.repeat * REPEAT_SCALE
+            logits[_cells(columns[targets])] = -torch.inf
+            ahead = logits >= network.logits(states, targets[:, None], last)
+            gains.append(1 / torch.log2(2 + ahead.sum(1, dtype=torch.int32)))
         return torch.cat(gains).mean().item()

@@ -5,8 +5,6 @@ import numpy as np
 from slatepace.engine.arrays import Ints
 from slatepace.engine.decoding.quota_classes import QuotaClasses
 
-MOST_MOVES = 32
-
 
 class RowClasses:
     """Rows with the same signature are a class. Classes are numbered in the order of their signatures."""
@@ -28,24 +26,27 @@ class RowClasses:
                 starts = np.insert(starts, label, starts[label])
                 labels += labels >= label
         before, labels[rows] = labels[rows], self._signatures.searchsorted(signatures)
-        if np.count_nonzero(moved := before != labels[rows]) > MOST_MOVES:
-            members, starts = QuotaClasses.of(labels)[1:]
-            starts = np.pad(starts, (0, len(self._signatures) + 1 - len(starts)), "edge")
-        else:
-            for row, old in zip(rows[moved].tolist(), before[moved].tolist(), strict=True):
-                _move(members, starts, row, old, int(labels[row]))
+        if (is_moved := before != labels[rows]).any():
+            members, starts = _moved(
+                members, starts, rows[is_moved], before[is_moved], labels[rows[is_moved]]
+            )
         self.classes = QuotaClasses(labels, members, starts)
 
 
-def _move(members: Ints, starts: Ints, row: int, old: int, new: int) -> None:
+def _moved(members: Ints, starts: Ints, rows: Ints, old: Ints, new: Ints) -> tuple[Ints, Ints]:
     """Each class's members stay in the order of their rows."""
-    source, target = (
-        starts[label] + members[starts[label] : starts[label + 1]].searchsorted(np.uint32(row))
-        for label in (old, new)
-    )
-    if old < new:
-        members[source : target - 1], members[target - 1] = members[source + 1 : target], row
-        starts[old + 1 : new + 1] -= 1
-    else:
-        members[target + 1 : source + 1], members[target] = members[target:source], row
-        starts[new + 1 : old + 1] += 1
+    order = np.lexsort((rows, new))
+    rows, old, new = rows[order].astype(members.dtype), old[order], new[order]
+    members = np.delete(members, _places(members, starts, rows, old))
+    starts = starts - np.bincount(old + 1, minlength=len(starts)).cumsum()
+    members = np.insert(members, _places(members, starts, rows, new), rows)
+    return members, starts + np.bincount(new + 1, minlength=len(starts)).cumsum()
+
+
+def _places(members: Ints, starts: Ints, rows: Ints, labels: Ints) -> Ints:
+    """Where each row stands, or would stand, among the members of its class."""
+    places = starts[labels]
+    for label in set(labels.tolist()):
+        own = labels == label
+        places[own] += members[starts[label] : starts[label + 1]].searchsorted(rows[own])
+    return places

@@ -1,6 +1,7 @@
 """A policy's rules as arrays over the catalogue, and the set of them that a request gets."""
 
 from bisect import bisect_right
+from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -84,11 +85,19 @@ def catalogue_rule(variant: Variant, spec: RuleSpec, catalogue: Catalogue, now: 
 
 def match_counts(snapshot: Snapshot, now: float) -> dict[str, int]:
     """How many items each rule covers."""
-    catalogue, counts = snapshot.catalogue, {}
-    # Without listings the items may only ever come as candidates, so one that a rule names counts.
-    exists = catalogue.members() if catalogue.has_listings else np.arange(catalogue.rows) < len(catalogue.ids)
+    return dict(match_counts_in_steps(snapshot, now))
+
+
+def match_counts_in_steps(snapshot: Snapshot, now: float) -> Iterator[tuple[str, int]]:
+    """A rule at a time. The catalogue may change in between."""
+    catalogue = snapshot.catalogue
     for variant in snapshot.variants:
         for rule, live in zip(variant.policy.rules, variant.derived(Rulebook).live, strict=True):
+            # Without listings the items may only ever come as candidates, so one that a rule names counts.
+            exists = (
+                catalogue.members()
+                if catalogue.has_listings
+                else np.arange(catalogue.rows) < len(catalogue.ids)
+            )
             label = rule.name if variant.name == DEFAULT_SURFACE else f"{variant.name}/{rule.name}"
-            counts[label] = int(np.count_nonzero(live.at(catalogue, now // MINUTE * MINUTE).covered & exists))
-    return counts
+            yield label, int(np.count_nonzero(live.at(catalogue, now // MINUTE * MINUTE).covered & exists))

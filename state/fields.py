@@ -128,9 +128,14 @@ class Field:
     def rank(self) -> Floats:
         """Takes `percentiles` among today's numbers. Until the next time, edits are placed among those."""
         if self.percentiles is None or self._ranked_at != self.changes.count:
-            order = np.argsort(self.numbers)[: np.count_nonzero(~np.isnan(self.numbers))]
+            # numpy sorts several times more slowly beside NaN.
+            [known] = (~np.isnan(self.numbers)).nonzero()
+            order = known[self.numbers[known].argsort()]
             self.ordered, self.percentiles = self.numbers[order], np.zeros(len(self.numbers))
-            self.percentiles[order] = percentiles_of(self.ordered, self.ordered)
+            is_first = np.append(True, self.ordered[1:] != self.ordered[:-1])[: len(order)]
+            self.percentiles[order] = percentiles_of(self.ordered[is_first], self.ordered)[
+                is_first.cumsum() - 1
+            ]
             self.rankings.note_all()
             self._ranked_at = self.changes.count
         return self.percentiles

@@ -3,15 +3,17 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.errors import KafkaError
 from pydantic import ValidationError
 
-from slatepace.ranking.rulebook import match_counts
+from slatepace.ranking.rulebook import match_counts_in_steps
 from slatepace.schemas.errors import StateError, describe
 from slatepace.schemas.fields import MOST_CLOCK_SKEW
 from slatepace.schemas.inputs import Item
@@ -128,30 +130,34 @@ class SnapshotReader:
                     return False
                 await asyncio.sleep(0.01)
         self.snapshot.refresh()
-        self._report()
+        deque(self._report_in_steps(), 0)
         return True
 
     async def keep_fresh(self, throttle: Throttle) -> None:
         """Takes new sums into the statistics, for ever."""
         while True:
             began = time.monotonic()
-            async for _ in throttle.in_slices(self.snapshot.refresh_in_steps()):
+            async for _ in throttle.in_slices(
+                chain(self.snapshot.refresh_in_steps(), self._report_in_steps())
+            ):
                 pass
-            self._report()
             spacing = (time.monotonic() - began) / REFRESH_SHARE
             await asyncio.sleep(min(max(spacing, SOONEST_REFRESH), LATEST_REFRESH))
 
-    def _report(self) -> None:
+    def _report_in_steps(self) -> Iterator[None]:
         report_paces(self.snapshot)
         if self._rules_or_items_changed:
             self._rules_or_items_changed = False
-            self._report_matches()
+            yield from self._report_matches()
         if self._front_times:
             FRONT_AGE.labels("newest").set(time.time() - max(self._front_times.values()))
             FRONT_AGE.labels("oldest").set(time.time() - min(self._front_times.values()))
 
-    def _report_matches(self) -> None:
-        counts = match_counts(self.snapshot, time.time())
+    def _report_matches(self) -> Iterator[None]:
+        counts = {}
+        for name, count in match_counts_in_steps(self.snapshot, time.time()):
+            counts[name] = count
+            yield
         QUOTA_MATCHES.clear()
         for name, count in counts.items():
             QUOTA_MATCHES.labels(name).set(count)

@@ -5,9 +5,10 @@ import random
 import numpy as np
 import pytest
 
-from slatepace.ranking import row_classes, rule_set, steer
+from slatepace.ranking import rule_set, steer
 from slatepace.ranking.query import Query
 from slatepace.ranking.rank import rank
+from slatepace.ranking.row_classes import RowClasses
 from slatepace.ranking.rulebook import rules_for
 from slatepace.schemas.inputs import Item, ItemUpdate, Request
 from slatepace.state import catalogue, changes, columns, fields
@@ -76,7 +77,6 @@ def test_after_any_edits_the_arrays_and_slates_are_those_of_a_new_catalogue(seed
     small = {catalogue: {"SMALL": 8}, fields: {"SPARE_LABELS": 4}, changes: {"MOST_LOGGED": 12}}
     small |= {
         columns: {"LEAST_COMMON": 30, "MOST_UNREAD": 5, "MOST_RECENT": 1},
-        row_classes: {"MOST_MOVES": 2},
     }
     for module, settings in small.items() if seed else ():
         for name, value in settings.items():
@@ -131,3 +131,16 @@ def test_a_boost_places_an_edited_price_at_once(monkeypatch):
     assert rules_for(query, snapshot.catalogue).lifts()[10] == pytest.approx(0.05)
     snapshot.update_item(ItemUpdate(item_id="10", price=80))
     assert rules_for(query, snapshot.catalogue).lifts()[10] == pytest.approx(0.4)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_classes_that_rows_move_between_are_those_sorted_afresh(seed):
+    rng = np.random.default_rng(seed)
+    signatures = rng.integers(3, size=60) * 2
+    kept = RowClasses(signatures.copy())
+    for _ in range(8):
+        rows = rng.permutation(60)[: rng.choice([1, 5, 60])]
+        kept[rows] = signatures[rows] = rng.integers(rng.integers(1, 9), size=len(rows))
+        labels, members, starts = kept.classes
+        assert members.tolist() == signatures.argsort(kind="stable").tolist()
+        assert np.repeat(np.arange(len(starts) - 1), np.diff(starts)).tolist() == labels[members].tolist()

@@ -43,8 +43,10 @@ def encoding_of(path: Path, among: list[str] = UNICODE_OR_WINDOWS) -> str:
         while not sample[-1:].isascii() and (rest_of_character := stream.read(4)):
             sample += rest_of_character
     # On a short text the detector can prefer a code page to sound UTF-8.
-    if b"\0" not in sample and sample.decode(errors="replace").encode() == sample:
-        return "utf-8-sig"
+    if sample.decode(errors="replace").encode() == sample:
+        if b"\0" not in sample:
+            return "utf-8-sig"
+        among = UNICODE
     guess = charset_normalizer.from_bytes(sample, cp_isolation=among, preemptive_behaviour=False).best()
     return "utf-8-sig" if guess is None or guess.encoding == "utf_8" else guess.encoding
 

@@ -1,6 +1,8 @@
 import json
 import random
 
+import pytest
+
 from slatepace.files.log import Log, open_log, open_topic
 from slatepace.schemas.inputs import Event, Item, Request
 
@@ -132,3 +134,10 @@ def test_event_rows_give_an_item_a_version_at_each_change(save, mapping):
     assert list(open_topic("items", events, drawn)) == [
         Item(item_id="a", title="Mug", value=3, updated_at=40)
     ]
+
+
+@pytest.mark.parametrize(("encoding", "padding"), [("utf-8", 1), ("utf-8", 30), ("utf-16", 30)])
+def test_padding_with_nul_leaves_other_text_as_it_is(tmp_path, encoding, padding):
+    lines = ["user_id,item_id,type,timestamp", "zoë,tea,click,2024-03-24", "ann,jam{},click,2024-03-25"]
+    (path := tmp_path / "events.csv").write_text("\n".join(lines).format("\0" * padding), encoding)
+    assert next(open_log([path]).events()).user_id == "zoë"

@@ -7,7 +7,7 @@ import numpy as np
 
 from slatepace.agents.pacer import RulePacer
 from slatepace.backtest.scored_requests import NO_PRICES, ScoredRequest
-from slatepace.engine.arrays import Floats, Ints
+from slatepace.engine.arrays import Ints, best_in_order
 from slatepace.engine.decoding.loop import decode
 from slatepace.engine.decoding.paced import slates_at
 from slatepace.engine.decoding.paper import PaperDecoder
@@ -33,17 +33,13 @@ def one_by_one(choose: Callable[[ScoredRequest, float, Any], Ints]) -> Method:
     return lambda cases, level, setting: (choose(case, level, setting) for case in cases)
 
 
-def _best(values: Floats, count: int) -> Ints:
-    return np.argsort(-values, kind="stable")[:count]
-
-
 def _lifted(case: ScoredRequest, rows: Ints, weight: float) -> Ints:
-    return rows[_best(case.gains[rows] + weight * case.matches[rows], len(rows))]
+    return rows[best_in_order(case.gains[rows] + weight * case.matches[rows], len(rows))]
 
 
 def _swapped(case: ScoredRequest, level: float) -> Ints:
     """The best k, with the weakest others swapped for the best matching items until the quota is met."""
-    order = _best(case.gains, len(case.gains))
+    order = best_in_order(case.gains, len(case.gains))
     is_kept = case.matches[order] & (case.matches[order].cumsum() <= case.possible(level))
     is_kept[np.flatnonzero(~is_kept)[: case.k - is_kept.sum()]] = True
     return order[is_kept]
@@ -51,7 +47,7 @@ def _swapped(case: ScoredRequest, level: float) -> Ints:
 
 @one_by_one
 def relevance_only(case: ScoredRequest, level: float, setting: None) -> Ints:
-    return _best(case.gains, case.k)
+    return best_in_order(case.gains, case.k)
 
 
 @one_by_one
@@ -74,7 +70,7 @@ def ours_over_traffic(cases: Sequence[ScoredRequest], level: float, setting: Non
             lifts = pace.multipliers_of(rule.labels).lifts(codes, case.gains, states, draw, scale)
         lifts = np.zeros(codes.shape) if lifts is None else lifts
         merits = case.gains + lifts[:, 0]
-        kept = lifts[:, 0] - spare_lifts(merits, lifts[:, 0], _best(merits, case.k))
+        kept = lifts[:, 0] - spare_lifts(merits, lifts[:, 0], best_in_order(merits, case.k))
         rows = slates_at(pool._replace(bias=pool.bias + kept), NO_PRICES[None])[0]
         count = SlateCount(KEY, 0, -np.inf, np.inf, int(case.matches[rows].sum()), [])
         part.counts.add_slate(KEY, 0, case.k, [count])
@@ -108,7 +104,7 @@ def published_spdd(case: ScoredRequest, level: float, eta: float) -> Ints:
 @one_by_one
 def fixed_weight(case: ScoredRequest, level: float, setting: tuple[str, float]) -> Ints:
     units, weight = setting
-    return _best(
+    return best_in_order(
         case.gains + (weight / case.pool.unit if units == "score" else weight) * case.matches, case.k
     )
 
@@ -118,7 +114,7 @@ def rerank_the_list(case: ScoredRequest, level: float, setting: tuple[int, float
     """Meets the quota as far as it can from a list some times as long as the slate, and sorts."""
     times, weight = setting
     is_listed = np.zeros(len(case.gains), bool)
-    is_listed[_best(case.gains, times * case.k)] = True
+    is_listed[best_in_order(case.gains, times * case.k)] = True
     return _lifted(case, _swapped(case._replace(matches=case.matches & is_listed), level), weight)
 
 
@@ -130,7 +126,7 @@ def rerank_with_swaps(case: ScoredRequest, level: float, weight: float) -> Ints:
 @one_by_one
 def prefix_greedy(case: ScoredRequest, level: float, rounding: float) -> Ints:
     """DetGreedy (Geyik and others, 2019): every prefix holds its share, and the best item comes otherwise."""
-    left, slate, matched = _best(case.gains, len(case.gains)).tolist(), [], 0
+    left, slate, matched = best_in_order(case.gains, len(case.gains)).tolist(), [], 0
     matches, rate = case.matches.tolist(), case.wanted(level) / case.k
     for position in range(1, case.k + 1):
         is_owed = matched < int(rate * position + rounding + 1e-9)
@@ -149,7 +145,7 @@ def learned_weight(strategy: str) -> Method:
         for turn, case in enumerate(cases, 2):
             doubt = np.sqrt(2 * np.log(turn)) if strategy == "ucb" else rng.normal(size=len(plays))
             arm = np.argmax(totals / plays + boldness * doubt / np.sqrt(plays))
-            rows = _best(case.gains + BANDIT_WEIGHTS[arm] * case.matches, case.k)
+            rows = best_in_order(case.gains + BANDIT_WEIGHTS[arm] * case.matches, case.k)
             plays[arm] += 1
             totals[arm] += case.pool.relevance[rows].mean() - fine * max(level - case.matches[rows].mean(), 0)
             yield rows

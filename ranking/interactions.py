@@ -48,7 +48,7 @@ class Interactions(NamedTuple):
     def without_undone(self, user: User, catalogue: Catalogue) -> "Interactions":
         """A dislike or a block that was undone counts for nothing."""
         feedback = user.negative_feedback
-        if not feedback or all(each.undo == NEVER for each in feedback.values()):
+        if all(each.undo == NEVER for each in feedback.values()):
             return self
         items, authors = map(set, blocks_of(user, catalogue))
         undone = {(each.dislike, item_id) for item_id, each in feedback.items() if each.dislike <= each.undo}

@@ -86,7 +86,7 @@ def screen(query: Query, candidates: CandidateSet, snapshot: Snapshot) -> Screen
 
     def remove(cause: str, which: np.ndarray) -> None:
         """`which` are places, where −1 is none, or a mask."""
-        open_ones = [place for place in asked if place >= 0 and states[place] != BARRED] if asked else ()
+        open_ones = [place for place in asked if place >= 0 and states[place] != BARRED]
         if len(which) and (
             count := bar_where(states, which) if which.dtype.kind == "b" else raise_at(states, which, BARRED)
         ):

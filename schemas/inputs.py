@@ -234,7 +234,7 @@ class Request(BaseModel):
 
     @model_validator(mode="after")
     def _check_whole(self) -> Self:
-        if self.events and any(event.user_id != self.user_id for event in self.events):
+        if any(event.user_id != self.user_id for event in self.events):
             raise ValueError("events: each must have the request's user_id")
         named = len(self.exclude) + len(self.history or ()) + _values_in(self.filter)
         if rows := self.rows:

@@ -93,7 +93,6 @@ class _Part:
         add_faded(totals, self._keys[: self._size], self._sums, self._revisions, group, now)
 
     def clear(self, rows: Ints) -> None:
-        rows = rows[rows < len(self.counts)]
         self.put(rows, np.tile([NEVER, 0, 0, *[0] * len(HALF_LIVES)], (len(rows), 1)), np.zeros((0, 7)))
 
 

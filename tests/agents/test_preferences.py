@@ -12,6 +12,7 @@ from slatepace.ranking.preference import group_weights, learned_weights
 from slatepace.ranking.query import Query
 from slatepace.schemas.fields import DAY, HOUR
 from slatepace.schemas.inputs import Event, Request
+from slatepace.schemas.learning import SIGNALS
 from slatepace.state.records import User, decode, user_key
 from slatepace.state.user import group_of
 from slatepace.streams.local.pipeline import Pipeline
@@ -104,7 +105,14 @@ def test_a_quick_exit_counts_against_and_an_open_tab_is_capped(fields, weight):
 
 def test_a_session_that_brings_the_user_back_sooner_gains():
     times = np.array([0, 60, DAY, 3 * DAY, 7 * DAY])
-    assert np.sign(return_weights(times, 7 * DAY, 0.5, 30 * DAY)).tolist() == [1, 1, 0, -1, 0]
+    signal = SIGNALS["return_interval"]
+    assert np.sign(return_weights(times, 7 * DAY, signal.strength, signal.half_life)).tolist() == [
+        1,
+        1,
+        0,
+        -1,
+        0,
+    ]
 
 
 @pytest.mark.parametrize("seed", range(20))
